@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(weightd VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "One warm copy of each model's weights for every process on a host")
+
+option(WEIGHTD_DAEMON "Build weightd and weightctl; the client library alone needs no gRPC" ON)
+option(WEIGHTD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(WEIGHTD_WERROR "Treat compiler warnings as errors" OFF)
+set(WEIGHTD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Layer.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(common/base)
+add_subdirectory(common/os)
+add_subdirectory(client)
+
+if(WEIGHTD_DAEMON)
+  add_subdirectory(proto)
+  add_subdirectory(common/formats)
+  add_subdirectory(common/wire)
+  add_subdirectory(daemon/memory)
+  add_subdirectory(daemon/catalog)
+  add_subdirectory(daemon/server)
+  add_subdirectory(daemon/service)
+  add_subdirectory(client/cli)
+  add_subdirectory(client/examples)
+  if(WEIGHTD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+  endif()
+endif()

@@ -1,0 +1,15 @@
+# The client library uses only headers of these, so it carries no dependency into an engine.
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
+
+if(WEIGHTD_DAEMON)
+  find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS json)
+  find_package(Protobuf MODULE REQUIRED)
+  find_package(gRPC CONFIG REQUIRED)
+  find_package(CLI11 REQUIRED)
+  find_package(spdlog REQUIRED)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+endif()

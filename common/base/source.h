@@ -1,0 +1,27 @@
+// What a user points at, in a form that means the same to a daemon with another working folder.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace weightd {
+
+inline constexpr std::string_view kHubScheme = "hf:";
+inline constexpr std::string_view kOllamaScheme = "ollama:";
+
+// The fields are those of weightd.v1.Source.
+struct Source {
+  std::string location;
+  std::string cache_dir;
+  std::string variant;
+  bool raw = false;
+};
+
+// No model's name is one of these, so the two can share an argument.
+inline bool LooksLikeSource(std::string_view text) {
+  return text == "." || text == ".." || text.starts_with('/') || text.starts_with("./") ||
+         text.starts_with("../") || text.starts_with('~') || text.starts_with(kHubScheme) ||
+         text.starts_with(kOllamaScheme);
+}
+
+}  // namespace weightd

@@ -1,0 +1,127 @@
+#include "common/formats/checkpoint.h"
+
+#include <algorithm>
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "common/base/text.h"
+#include "common/formats/detect.h"
+#include "common/formats/folder.h"
+#include "common/formats/limits.h"
+
+namespace weightd::formats {
+namespace {
+
+namespace fs = std::filesystem;
+
+Result<Selection> Select(const Source& source) {
+  fs::path path(source.location);
+  if (!path.is_absolute() || source.location.find('\0') != std::string::npos) {
+    return Fail(Code::kInvalid, "{} is not an absolute path, and the daemon has no working folder",
+                Quoted(source.location));
+  }
+  if (!path.has_filename()) path = path.parent_path();
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return SelectInFolder(path, source.variant);
+  if (!source.variant.empty()) {
+    return Fail(Code::kInvalid, "{}: --variant picks among the files of a folder; leave it out",
+                Printable(path.string()));
+  }
+  return SelectFromFile(path);
+}
+
+void Merge(Contents contents, const Part& part, Checkpoint& checkpoint) {
+  for (Tensor& tensor : contents.tensors) {
+    tensor.name.insert(0, part.prefix);
+    tensor.file = static_cast<uint32_t>(checkpoint.files.size());
+  }
+  if (checkpoint.tensors.empty()) {
+    checkpoint.tensors = std::move(contents.tensors);
+  } else {
+    std::ranges::move(contents.tensors, std::back_inserter(checkpoint.tensors));
+  }
+  for (auto& [key, value] : contents.metadata) {
+    checkpoint.metadata.try_emplace(part.prefix + key, std::move(value));
+  }
+  for (Note& note : contents.notes) {
+    // One for each topic is enough, however many shards there are.
+    if (std::ranges::count(checkpoint.notes, note.topic, &Note::topic) != 0) continue;
+    note.message = fmt::format("{}: {}", Printable(part.name), note.message);
+    checkpoint.notes.push_back(std::move(note));
+  }
+}
+
+Status AddWeights(Part part, OpenCheckpoint& open) {
+  Checkpoint& checkpoint = open.checkpoint;
+  os::File file = TRY(os::File::Open(part.path));
+  const os::FileIdentity identity = TRY(file.Identity());
+  // Readahead would cache the first weights on small pages.
+  file.DisableReadahead();
+  const Reader reader(file, identity.bytes);
+  const Format& format = *TRY(DetectFormat(reader));
+  Merge(TRY(format.parse(reader)), part, checkpoint);
+  TRY(RequireAtMost(checkpoint.tensors.size(), kMaxTensors, "the number of tensors"));
+
+  if (checkpoint.format.empty()) checkpoint.format = format.name;
+  if (checkpoint.folder.empty()) {
+    // A fixed name keeps the model's path the same whatever the next version's file is called.
+    checkpoint.entry = part.name = fmt::format("model{}", format.extension);
+  }
+  checkpoint.files.push_back({std::move(part), identity});
+  open.files.push_back(std::move(file));
+  return {};
+}
+
+Status AddSideFile(const Part& part, OpenCheckpoint& open) {
+  os::File file = TRY(os::File::Open(part.path));
+  open.checkpoint.side_files.push_back({part, TRY(file.Identity())});
+  open.side_files.push_back(std::move(file));
+  return {};
+}
+
+Status RequireUniqueNames(const Checkpoint& checkpoint) {
+  boost::unordered_flat_map<std::string_view, uint32_t, std::hash<std::string_view>> file_by_name;
+  file_by_name.reserve(checkpoint.tensors.size());
+  for (const Tensor& tensor : checkpoint.tensors) {
+    const auto [first, fresh] = file_by_name.emplace(tensor.name, tensor.file);
+    if (fresh) continue;
+    const std::string path = Printable(checkpoint.files[tensor.file].part.path.string());
+    if (first->second == tensor.file) {
+      return Status(Damaged("duplicate tensor {}", Quoted(tensor.name))).About(path);
+    }
+    return Fail(Code::kBadFile,
+                "{}: duplicate tensor {}, which {} holds too; the shards come from different "
+                "builds, so download them again",
+                path, Quoted(tensor.name), Quoted(checkpoint.files[first->second].part.name));
+  }
+  return {};
+}
+
+}  // namespace
+
+uint64_t Checkpoint::Bytes() const {
+  uint64_t bytes = 0;
+  for (const SourceFile& file : files) bytes += file.identity.bytes;
+  return bytes;
+}
+
+Result<OpenCheckpoint> Open(const Source& source) {
+  Selection selection = TRY(Select(source));
+  TRY(RequireAtMost(selection.weights.size(), kMaxFiles, "the number of files")
+          .About(Printable(source.location)));
+  OpenCheckpoint open{{.default_name = Printable(selection.default_name),
+                       .folder = std::move(selection.folder),
+                       .notes = std::move(selection.notes)}};
+  for (const Part& part : selection.weights) {
+    TRY(AddWeights(part, open).About(Printable(part.path.string())));
+  }
+  TRY(RequireUniqueNames(open.checkpoint));
+  for (const Part& part : selection.side_files) {
+    if (const Status added = AddSideFile(part, open); !added.ok()) {
+      open.checkpoint.notes.push_back(
+          {"side-files", fmt::format("{}: {}", Printable(part.name), added.error().message)});
+    }
+  }
+  return open;
+}
+
+}  // namespace weightd::formats

@@ -1,0 +1,161 @@
+#include "common/formats/shards.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "common/base/text.h"
+#include "common/formats/json.h"
+#include "common/formats/limits.h"
+#include "common/formats/reader.h"
+
+namespace weightd::formats {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+// An index may name only files beneath its own folder.
+Result<std::string> CheckedShardName(std::string_view given) {
+  std::string name(given);
+  std::ranges::replace(name, '\\', '/');
+  const fs::path path(name);
+  const bool escapes = path.has_root_path() || std::ranges::count(path, fs::path("..")) != 0;
+  if (name.empty() || name.find('\0') != std::string::npos || escapes) {
+    return Fail(Code::kBadFile,
+                "it names {}, which is outside its folder; put the shards beside the index, or "
+                "link to them from there",
+                Quoted(given));
+  }
+  return path.lexically_normal().generic_string();
+}
+
+Result<Names> ReadIndex(const fs::path& path) {
+  const boost::json::object index = TRY(ReadJsonObject(path));
+  const boost::json::value* map = index.if_contains("weight_map");
+  if (map == nullptr || !map->is_object() || map->get_object().empty()) {
+    return Damaged("it has no weight_map that names the shards");
+  }
+  std::set<std::string_view> given;
+  for (const auto& [tensor, file] : map->get_object()) {
+    if (!file.is_string()) return Damaged("the file for {} is not a string", Quoted(tensor));
+    given.emplace(file.get_string());
+    TRY(RequireAtMost(given.size(), kMaxFiles, "the number of shards"));
+  }
+  std::set<std::string> shards;
+  for (const std::string_view name : given) shards.insert(TRY(CheckedShardName(name)));
+  return Names(shards.begin(), shards.end());
+}
+
+Error Missing(const fs::path& folder, const Names& names, std::string_view expected_by) {
+  return Fail(Code::kBadFile, "{}: missing {}, which {}; finish the download, or fetch {} again",
+              Printable(folder.string()), ListOf(names), expected_by,
+              names.size() == 1 ? "it" : "them");
+}
+
+// What "-of-N" in the names of `files` promises and the folder lacks.
+Names AbsentByNumber(const Names& files, const WeightName::Shard& shard) {
+  std::set<uint64_t> present;
+  for (const std::string& file : files) {
+    present.insert(ParseWeightName(file).shard.value_or(shard).number);
+  }
+  // Some writers count from zero, to N - 1 or to N.
+  const uint64_t last = std::min(present.contains(0) ? shard.count - 1 : shard.count, kMaxFiles);
+  Names absent;
+  for (uint64_t number = 1; number <= last; ++number) {
+    if (present.contains(number)) continue;
+    absent.push_back(std::string(files.front())
+                         .replace(shard.digits_at, shard.digits,
+                                  fmt::format("{:0{}}", number, shard.digits)));
+  }
+  return absent;
+}
+
+// The files of a set by their names alone: of several numberings, the one that is complete.
+Result<Names> ListByName(const fs::path& folder, const Names& files) {
+  std::map<uint64_t, Names> by_count;
+  for (const std::string& file : files) {
+    by_count[ParseWeightName(file).shard.value_or(WeightName::Shard{}).count].push_back(file);
+  }
+  std::vector<Names> complete;
+  Names absent;
+  for (const auto& [count, numbered] : by_count) {
+    const std::optional<WeightName::Shard> shard = ParseWeightName(numbered.front()).shard;
+    absent = shard ? AbsentByNumber(numbered, *shard) : Names();
+    if (absent.empty()) complete.push_back(numbered);
+  }
+  if (complete.empty()) return Missing(folder, absent, "the other files' names call for");
+  if (complete.size() == 1) return complete.front();
+  return Fail(Code::kInvalid, "{}: {} and {} each start a complete set of shards; remove one set",
+              Printable(folder.string()), Quoted(complete[0].front()), Quoted(complete[1].front()));
+}
+
+// An index may list files of any name, and those are then no models of their own.
+void AbsorbIndexedFiles(const fs::path& folder, std::vector<WeightSet>& sets) {
+  std::set<std::string> absorbed;
+  for (WeightSet& set : sets) {
+    if (set.index.empty() || !set.files.empty()) continue;
+    const Result<Names> listed = ReadIndex(folder / set.index);
+    if (!listed.ok()) continue;
+    std::error_code ignored;
+    std::ranges::copy_if(*listed, std::back_inserter(set.files),
+                         [&](const std::string& name) { return fs::exists(folder / name, ignored); });
+    absorbed.insert(set.files.begin(), set.files.end());
+  }
+  std::erase_if(sets, [&](const WeightSet& set) {
+    return set.index.empty() && absorbed.contains(set.label);
+  });
+}
+
+}  // namespace
+
+std::vector<WeightSet> FindWeightSets(const fs::path& folder, std::span<const std::string> names) {
+  // A whole file and shards of the same name are two copies, and the whole file sorts first.
+  std::map<std::tuple<std::string, std::string, bool>, WeightSet> by_key;
+  for (const std::string& file : names) {
+    const WeightName name = ParseWeightName(file);
+    if (file.starts_with('.') || !HasWeightExtension(name)) continue;
+    WeightSet& set = by_key[{name.family, name.extension, name.is_index || name.shard}];
+    set.name = name;
+    if (name.is_index) {
+      set.label = set.index = file;
+    } else {
+      set.files.push_back(file);
+      if (set.label.empty()) set.label = file;
+    }
+  }
+  std::vector<WeightSet> sets;
+  sets.reserve(by_key.size());
+  for (auto& [key, set] : by_key) sets.push_back(std::move(set));
+  AbsorbIndexedFiles(folder, sets);
+  return sets;
+}
+
+Result<Names> ListShards(const fs::path& folder, const WeightSet& set, std::vector<Note>& notes) {
+  if (set.index.empty()) return ListByName(folder, set.files);
+
+  const fs::path index = folder / set.index;
+  Names listed = TRY(ReadIndex(index).About(Printable(index.string())));
+  Names absent;
+  std::error_code ignored;
+  std::ranges::copy_if(listed, std::back_inserter(absent), [&](const std::string& name) {
+    return !fs::exists(fs::symlink_status(folder / name, ignored));
+  });
+  if (absent.empty()) return listed;
+
+  // An index left by another build names none of the shards that are here.
+  if (absent.size() == listed.size() && !set.files.empty()) {
+    if (Result<Names> present = ListByName(folder, set.files); present.ok()) {
+      notes.push_back({"stale-index",
+                       fmt::format("{} names files that are absent, so the complete set that "
+                                   "starts with {} was used",
+                                   Quoted(set.index), Quoted(present->front())),
+                       "engines that follow the index will fail; download it again"});
+      return present;
+    }
+  }
+  return Missing(folder, absent, Quoted(set.index) + " lists");
+}
+
+}  // namespace weightd::formats

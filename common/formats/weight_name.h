@@ -1,0 +1,38 @@
+// What the conventions of model hubs let us read from a file's name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace weightd::formats {
+
+// "model.fp16-00002-of-00004.safetensors" and "model.safetensors.index.fp16.json" both belong to
+// the family "model.fp16" with the extension ".safetensors".
+struct WeightName {
+  std::string family;
+  std::string extension;  // In lower case.
+  bool is_index = false;
+
+  struct Shard {
+    uint64_t number = 0;
+    uint64_t count = 0;
+    size_t digits_at = 0;  // Where the number stands in the name,
+    size_t digits = 0;     // and how wide it is.
+  };
+  std::optional<Shard> shard;
+
+  bool SameSetAs(const WeightName& other) const {
+    return family == other.family && extension == other.extension;
+  }
+};
+
+WeightName ParseWeightName(std::string_view name);
+
+bool HasWeightExtension(const WeightName& name);
+
+// Optimizer state and the like, which trainers save beside the weights in the same formats.
+bool IsTrainerState(const WeightName& name);
+
+}  // namespace weightd::formats

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "common/base/result.h"
+#include "common/base/size.h"
+#include "common/os/handle.h"
+
+namespace weightd::os {
+
+// Equal for two paths to one file, and different once the file is rewritten or replaced.
+struct FileIdentity {
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int64_t born_ns = 0;  // Tells a new file from the old one whose inode number it reuses.
+  uint64_t bytes = 0;
+  int64_t modified_ns = 0;
+
+  bool SameFile(const FileIdentity& other) const {
+    return device == other.device && inode == other.inode && born_ns == other.born_ns;
+  }
+  bool operator==(const FileIdentity&) const = default;
+};
+
+enum class Medium : uint8_t { kLocal, kMemory, kRemote };  // Remote includes FUSE.
+
+// Offsets, lengths and buffers for a direct file must be multiples of this.
+inline constexpr uint64_t kDirectAlignment = 4096;
+
+// An open regular file. Any thread may call the const methods. Messages leave out the file's
+// name, which callers know better: see Result::About.
+class File {
+ public:
+  File() = default;
+  explicit File(Handle handle) : handle_(std::move(handle)) {}
+
+  // Opens for reading. Refuses folders, FIFOs and devices without opening them.
+  static Result<File> Open(const std::filesystem::path& path);
+  // Makes a file that only this handle can write to. Fails if `path` exists.
+  static Result<File> Create(const std::filesystem::path& path);
+
+  // The same file, read-only, with an offset of its own. Works after a rename or removal.
+  Result<File> Reopen() const;
+  // As Reopen, with reads that bypass the page cache.
+  Result<File> ReopenDirect() const;
+  // Shares this file's offset and access, but never waits for the file system.
+  Result<File> Duplicate() const;
+
+  Result<FileIdentity> Identity() const;
+  Medium medium() const;
+
+  // Fills `buffer`, or as much of it as the file has; returns the count.
+  Result<size_t> ReadAt(uint64_t offset, std::span<std::byte> buffer) const;
+  Status WriteAt(uint64_t offset, std::span<const std::byte> bytes) const;
+  Status Resize(uint64_t bytes) const;
+
+  // Makes reads through this handle fetch nothing beyond what they ask for.
+  void DisableReadahead() const;
+  // Takes `range` out of the page cache, but for pages that some process maps.
+  void DropFromCache(Range range) const;
+
+  // Whether any other handle or mapping exists, in any process. We must own the file.
+  Result<bool> IsOpenElsewhere() const;
+
+  const Handle& handle() const { return handle_; }
+
+ private:
+  Handle handle_;
+};
+
+// The identity of whatever `path` leads to now.
+Result<FileIdentity> IdentityAt(const std::filesystem::path& path);
+
+// All of a regular file, which may hold at most `limit` bytes.
+Result<std::string> ReadSmallFile(const std::filesystem::path& path, uint64_t limit);
+
+}  // namespace weightd::os

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "common/base/result.h"
+#include "common/os/file.h"
+#include "common/os/handle.h"
+
+namespace weightd::os {
+
+// A folder that this process alone manages, until the object or the process ends.
+class ClaimedFolder {
+ public:
+  // Creates `path` if need be. Refuses a link, and a folder that another user owns or can write
+  // to. Gives kConflict while another process holds the claim.
+  static Result<ClaimedFolder> Claim(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  Result<uint64_t> FreeBytes() const;
+  Medium medium() const;
+
+ private:
+  ClaimedFolder(std::filesystem::path path, Handle handle)
+      : path_(std::move(path)), handle_(std::move(handle)) {}
+
+  std::filesystem::path path_;
+  Handle handle_;
+};
+
+// The names in a folder, sorted.
+Result<std::vector<std::string>> ListFolder(const std::filesystem::path& path);
+
+// Points `link` at `target` in one step, whether or not it existed.
+Status ReplaceLink(const std::filesystem::path& link, const std::filesystem::path& target);
+
+}  // namespace weightd::os

@@ -1,0 +1,176 @@
+#include "common/os/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+#include "common/os/linux/posix.h"
+
+namespace weightd::os {
+namespace {
+
+namespace fs = std::filesystem;
+
+Status RequireRegular(mode_t mode) {
+  if (S_ISREG(mode)) return {};
+  std::string_view kind = "a device";
+  if (S_ISDIR(mode)) kind = "a folder";
+  if (S_ISFIFO(mode)) kind = "a FIFO (pipe)";
+  if (S_ISSOCK(mode)) kind = "a socket";
+  return Fail(Code::kBadFile,
+              "this is {}, not a regular file, so it cannot be mapped; save the weights to a "
+              "file and name that",
+              kind);
+}
+
+Error OpenError(const fs::path& path) {
+  const int number = errno;
+  std::error_code not_a_link;
+  const fs::path target = fs::read_symlink(path, not_a_link);
+  if (number == ENOENT && !not_a_link) {
+    return Fail(Code::kNotFound,
+                "a dangling link: its target {} does not exist; download it again, or copy or "
+                "mount the folder that it points into as well",
+                Quoted(target.string()));
+  }
+  Error error = SystemError("open it", number);
+  if (number == EACCES) error.message += "; let that user read it and enter the folders above it";
+  return error;
+}
+
+Result<FileIdentity> Identify(int folder, const char* path, int flags) {
+  struct statx about {};
+  if (statx(folder, path, flags, STATX_BASIC_STATS | STATX_BTIME, &about) != 0) {
+    return SystemError("examine it");
+  }
+  const auto nanoseconds = [](const statx_timestamp& time) {
+    // Unsigned, so that a nonsensical date wraps and does not overflow.
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return FileIdentity{
+      .device = makedev(about.stx_dev_major, about.stx_dev_minor),
+      .inode = about.stx_ino,
+      .born_ns = (about.stx_mask & STATX_BTIME) != 0 ? nanoseconds(about.stx_btime) : 0,
+      .bytes = about.stx_size,
+      .modified_ns = nanoseconds(about.stx_mtime),
+  };
+}
+
+Result<File> OpenAgain(const Handle& handle, int flags, std::string_view action) {
+  const std::string path = fmt::format("/proc/self/fd/{}", handle.get());
+  // Without O_NONBLOCK, IsOpenElsewhere's brief lease would only delay us; with it we would fail.
+  Handle again(RetryInterrupted([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | flags); }));
+  if (!again.valid()) return SystemError(action);
+  return File(std::move(again));
+}
+
+}  // namespace
+
+Result<File> File::Open(const fs::path& path) {
+  // O_PATH pins the file without opening it: opening a FIFO blocks, and a device may act on it.
+  const Handle pinned(open(path.c_str(), O_PATH | O_CLOEXEC));
+  struct stat about {};
+  if (!pinned.valid() || fstat(pinned.get(), &about) != 0) return OpenError(path);
+  TRY(RequireRegular(about.st_mode));
+  Result<File> file = OpenAgain(pinned, 0, "open it");
+  if (!file.ok() && file.error().code == Code::kDenied) {
+    return Fail(Code::kDenied, "{}; let that user read it, for example with `chmod a+r`",
+                file.error().message);
+  }
+  return file;
+}
+
+Result<File> File::Create(const fs::path& path) {
+  Handle handle(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IRGRP));
+  if (!handle.valid()) return SystemError("create it");
+  return File(std::move(handle));
+}
+
+Result<File> File::Reopen() const { return OpenAgain(handle_, 0, "open it again"); }
+
+Result<File> File::ReopenDirect() const {
+  return OpenAgain(handle_, O_DIRECT, "open it with O_DIRECT");
+}
+
+Result<File> File::Duplicate() const {
+  Handle copy(fcntl(handle_.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return SystemError("duplicate its descriptor");
+  return File(std::move(copy));
+}
+
+Result<FileIdentity> File::Identity() const { return Identify(handle_.get(), "", AT_EMPTY_PATH); }
+
+Medium File::medium() const { return MediumOf(handle_); }
+
+Result<size_t> File::ReadAt(uint64_t offset, std::span<std::byte> buffer) const {
+  size_t done = 0;
+  while (done < buffer.size()) {
+    const ssize_t count = RetryInterrupted([&] {
+      return pread(handle_.get(), buffer.data() + done, buffer.size() - done,
+                   static_cast<off_t>(offset + done));
+    });
+    // A direct read that met the end of the file leaves an offset that cannot be read from.
+    if (count == 0 || (count < 0 && errno == EINVAL && done % kDirectAlignment != 0)) break;
+    if (count < 0) return SystemError("read it");
+    done += count;
+  }
+  return done;
+}
+
+Status File::WriteAt(uint64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = RetryInterrupted([&] {
+      return pwrite(handle_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    });
+    if (count < 0) return SystemError("write to it");
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+  return {};
+}
+
+Status File::Resize(uint64_t bytes) const {
+  if (ftruncate(handle_.get(), static_cast<off_t>(bytes)) != 0) return SystemError("resize it");
+  return {};
+}
+
+void File::DisableReadahead() const { posix_fadvise(handle_.get(), 0, 0, POSIX_FADV_RANDOM); }
+
+void File::DropFromCache(Range range) const {
+  const auto offset = static_cast<off_t>(range.offset);
+  const auto bytes = static_cast<off_t>(range.bytes);
+  // Dirty pages cannot be dropped, so wait for what the file's author wrote to reach the drive.
+  sync_file_range(handle_.get(), offset, bytes,
+                  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  posix_fadvise(handle_.get(), offset, bytes, POSIX_FADV_DONTNEED);
+}
+
+Result<bool> File::IsOpenElsewhere() const {
+  // The kernel grants a write lease only to a file's sole user.
+  if (fcntl(handle_.get(), F_SETLEASE, F_WRLCK) == 0) {
+    fcntl(handle_.get(), F_SETLEASE, F_UNLCK);
+    return false;
+  }
+  if (errno == EAGAIN) return true;
+  return SystemError("take a lease on it");
+}
+
+Result<FileIdentity> IdentityAt(const fs::path& path) {
+  return Identify(AT_FDCWD, path.c_str(), 0);
+}
+
+Result<std::string> ReadSmallFile(const fs::path& path, uint64_t limit) {
+  const File file = TRY(File::Open(path));
+  const uint64_t bytes = TRY(file.Identity()).bytes;
+  if (bytes > limit) {
+    return Fail(Code::kBadFile, "its size, {}, is above the limit of {} for such a file",
+                FormatSize(bytes), FormatSize(limit));
+  }
+  std::string text(bytes, '\0');
+  text.resize(TRY(file.ReadAt(0, std::as_writable_bytes(std::span(text)))));
+  return text;
+}
+
+}  // namespace weightd::os

@@ -1,0 +1,77 @@
+#include "common/os/folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "common/os/linux/posix.h"
+#include "common/os/process.h"
+
+namespace weightd::os {
+
+namespace fs = std::filesystem;
+
+Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_symlink(path, error)) {
+    return Fail(Code::kDenied, "it is a link, which could be redirected; name the folder itself");
+  }
+  fs::create_directories(path, error);
+  if (error) return SystemError("create the folder", error.value());
+
+  Handle handle(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat about {};
+  if (!handle.valid() || fstat(handle.get(), &about) != 0) return SystemError("open the folder");
+  if (about.st_uid != UserId()) {
+    return Fail(Code::kDenied, "it belongs to user {}, not to {}; chown it or choose another",
+                Quoted(UserName(about.st_uid)), Quoted(UserName(UserId())));
+  }
+  if ((about.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return Fail(Code::kDenied, "other users can write to it; `chmod go-w` it or choose another");
+  }
+  if (flock(handle.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return SystemError("lock the folder");
+    return Fail(Code::kConflict,
+                "another weightd is already running on it; stop that one, or give this one "
+                "folders of its own");
+  }
+  return ClaimedFolder(path, std::move(handle));
+}
+
+Result<uint64_t> ClaimedFolder::FreeBytes() const {
+  struct statvfs about {};
+  if (fstatvfs(handle_.get(), &about) != 0) return SystemError("measure the free space");
+  // A tmpfs mounted with size=0 has no limit, and reports no blocks.
+  return about.f_blocks == 0 ? UINT64_MAX : uint64_t{about.f_bavail} * about.f_frsize;
+}
+
+Medium ClaimedFolder::medium() const { return MediumOf(handle_); }
+
+Result<std::vector<std::string>> ListFolder(const fs::path& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) return SystemError("list the folder", error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+Status ReplaceLink(const fs::path& link, const fs::path& target) {
+  const fs::path fresh = link.parent_path() / ".new-link";
+  unlink(fresh.c_str());
+  if (symlink(target.c_str(), fresh.c_str()) != 0) return SystemError("create a link");
+  if (rename(fresh.c_str(), link.c_str()) == 0) return {};
+  const Error error = SystemError("put the link in place");
+  unlink(fresh.c_str());
+  return error;
+}
+
+}  // namespace weightd::os

@@ -1,0 +1,55 @@
+#include "common/os/page_table.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <map>
+
+#include "common/os/linux/posix.h"
+
+namespace weightd::os {
+
+Result<bool> IsMapped(const std::byte* address) {
+  static const Handle kPagemap(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  uint64_t entry = 0;
+  const uint64_t offset = reinterpret_cast<uintptr_t>(address) / PageBytes() * sizeof entry;
+  if (pread(kPagemap.get(), &entry, sizeof entry, static_cast<off_t>(offset)) != sizeof entry) {
+    return SystemError("read /proc/self/pagemap");
+  }
+  return entry >> 63 != 0;
+}
+
+Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings) {
+  std::map<uintptr_t, uintptr_t> start_by_end;
+  for (const Mapping* mapping : mappings) {
+    const auto start = reinterpret_cast<uintptr_t>(mapping->data());
+    start_by_end[start + mapping->size()] = start;
+  }
+  const std::string smaps = TRY(ReadKernelFile("/proc/self/smaps"));
+  uint64_t huge = 0;
+  bool ours = false;
+  for (std::string_view rest = smaps; !rest.empty();) {
+    const std::string_view line = TakeUntil(rest, '\n');
+    uintptr_t area = 0;
+    const char* end = line.data() + line.size();
+    const char* after = std::from_chars(line.data(), end, area, 16).ptr;
+    if (after != end && *after == '-') {
+      const auto found = start_by_end.upper_bound(area);
+      ours = found != start_by_end.end() && found->second <= area;
+    } else if (ours) {
+      huge += FindField(line, "FilePmdMapped").value_or(0) * kKiB;
+      huge += FindField(line, "ShmemPmdMapped").value_or(0) * kKiB;
+    }
+  }
+  return huge;
+}
+
+uint64_t MajorFaults() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_majflt;
+}
+
+}  // namespace weightd::os

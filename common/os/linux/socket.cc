@@ -1,0 +1,163 @@
+#include "common/os/socket.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <thread>
+
+#include "common/base/frame.h"
+#include "common/base/text.h"
+#include "common/os/linux/posix.h"
+
+namespace weightd::os {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+struct ControlBuffer {
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxFilesPerFrame * sizeof(int))> bytes{};
+};
+
+Error TimedOut() { return Fail(Code::kTimeout, "timed out waiting for the daemon"); }
+Error Closed() { return Fail(Code::kUnavailable, "the daemon closed the connection"); }
+
+Status WaitFor(const Handle& socket, int16_t event, Deadline deadline) {
+  while (true) {
+    const int64_t left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+    if (left <= 0) return TimedOut();
+    pollfd watched{socket.get(), event, 0};
+    const int ready = poll(&watched, 1, static_cast<int>(std::min<int64_t>(left, INT32_MAX)));
+    if (ready > 0) return {};
+    if (ready < 0 && errno != EINTR) return SystemError("wait for the daemon");
+  }
+}
+
+void TakeFiles(msghdr& message, std::vector<File>& files) {
+  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
+       part = CMSG_NXTHDR(&message, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(part) + at, sizeof descriptor);
+      files.emplace_back(Handle(descriptor));
+    }
+  }
+}
+
+}  // namespace
+
+Result<Peer> PeerOf(Handle::Native socket) {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
+    return SystemError("identify the peer");
+  }
+  return Peer{static_cast<uint32_t>(credentials.pid), credentials.uid};
+}
+
+Status CheckSocketPath(const fs::path& path) {
+  constexpr size_t kLongest = sizeof(sockaddr_un::sun_path) - 1;
+  if (path.native().size() <= kLongest) return {};
+  return Fail(Code::kInvalid,
+              "{} is too long for a socket, which allows {} bytes; choose a shorter runtime folder",
+              Quoted(path.string()), kLongest);
+}
+
+Result<size_t> SendSome(Handle::Native socket, std::string_view bytes,
+                        std::span<const File> files) {
+  if (files.size() > kMaxFilesPerFrame) return Fail(Code::kInvalid, "too many files in one frame");
+  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  ControlBuffer control;
+  if (!files.empty()) {
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(files.size() * sizeof(int));
+    auto* part = static_cast<cmsghdr*>(message.msg_control);
+    part->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
+    part->cmsg_level = SOL_SOCKET;
+    part->cmsg_type = SCM_RIGHTS;
+    for (size_t i = 0; i < files.size(); ++i) {
+      const int descriptor = files[i].handle().get();
+      std::memcpy(CMSG_DATA(part) + i * sizeof descriptor, &descriptor, sizeof descriptor);
+    }
+  }
+  const ssize_t sent =
+      RetryInterrupted([&] { return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL); });
+  if (sent >= 0) return static_cast<size_t>(sent);
+  if (errno == EAGAIN) return size_t{0};
+  return errno == EPIPE || errno == ECONNRESET ? Closed() : SystemError("send");
+}
+
+Result<Connection> Connection::Connect(const fs::path& path, Deadline deadline) {
+  TRY(CheckSocketPath(path));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.native().copy(address.sun_path, sizeof address.sun_path - 1);
+  Handle handle(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!handle.valid()) return SystemError("create a socket");
+  while (connect(handle.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == ECONNREFUSED) {
+      return Fail(Code::kUnavailable, "nothing listens at {}", Quoted(path.string()));
+    }
+    if (errno != EAGAIN && errno != EINTR) {
+      return SystemError("connect to " + Quoted(path.string()));
+    }
+    // The listener's queue is full, and poll cannot wait for that.
+    if (Clock::now() >= deadline) return TimedOut();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return Connection(std::move(handle));
+}
+
+Status Connection::Send(std::string_view bytes, Deadline deadline) const {
+  while (true) {
+    bytes.remove_prefix(TRY(SendSome(handle_.get(), bytes)));
+    if (bytes.empty()) return {};
+    TRY(WaitFor(handle_, POLLOUT, deadline));
+  }
+}
+
+Status Connection::Receive(std::span<std::byte> buffer, std::vector<File>& files,
+                           Deadline deadline) const {
+  while (!buffer.empty()) {
+    iovec data{buffer.data(), buffer.size()};
+    ControlBuffer control;
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control.bytes.data(),
+                   .msg_controllen = control.bytes.size()};
+    const ssize_t count = recvmsg(handle_.get(), &message, MSG_CMSG_CLOEXEC);
+    if (count == 0 || (count < 0 && errno == ECONNRESET)) return Closed();
+    if (count < 0) {
+      if (errno != EAGAIN && errno != EINTR) return SystemError("receive from the daemon");
+      TRY(WaitFor(handle_, POLLIN, deadline));
+      continue;
+    }
+    TakeFiles(message, files);
+    if ((message.msg_flags & MSG_CTRUNC) != 0) return SystemError("receive the files", EMFILE);
+    buffer = buffer.subspan(count);
+  }
+  return {};
+}
+
+Result<FoundDaemon> FindDaemon(std::span<const fs::path> folders, std::string_view socket,
+                               Deadline deadline) {
+  std::vector<std::string> searched;
+  for (const fs::path& folder : folders) {
+    Result<Connection> connection = Connection::Connect(folder / socket, deadline);
+    if (connection.ok()) return FoundDaemon{folder / socket, *std::move(connection)};
+    if (connection.error().code != Code::kUnavailable) return connection.error();
+    searched.push_back(folder.string());
+  }
+  return Fail(Code::kUnavailable,
+              "no daemon is running: looked for {} in {}; start one with `weightd`, or set "
+              "WEIGHTD_RUNTIME_DIR to the runtime folder of a running one",
+              socket, ListOf(searched));
+}
+
+}  // namespace weightd::os

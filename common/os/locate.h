@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "common/base/result.h"
+#include "common/base/source.h"
+
+namespace weightd::os {
+
+// Applies this process's working folder, home and cache variables to what a user typed.
+Result<Source> Locate(std::string_view text);
+
+}  // namespace weightd::os

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "common/base/result.h"
+#include "common/base/size.h"
+#include "common/os/file.h"
+
+namespace weightd::os {
+
+inline constexpr uint64_t kHugePageBytes = 2 * kMiB;
+
+uint64_t PageBytes();
+
+enum class Access : uint8_t { kRead, kCopyOnWrite, kWrite };
+
+// The start of a file, mapped at an address that lets the kernel use huge pages. It outlives the
+// File. No method touches the memory itself, so a file that shrank gives an error, not a signal.
+// Ranges start on a page boundary. Any thread may call the const methods.
+class Mapping {
+ public:
+  Mapping();
+  Mapping(Mapping&& other) noexcept;
+  Mapping& operator=(Mapping&& other) noexcept;
+  ~Mapping();
+
+  static Result<Mapping> Map(const File& file, uint64_t bytes, Access access);
+
+  std::byte* data() const { return data_; }
+  uint64_t size() const { return size_; }
+
+  // Makes faults read whole huge pages from the drive, where the file system has them.
+  void PreferHugePages() const;
+  // Reads in whatever of `range` is absent, and enters it in our page tables. Copies nothing.
+  Status Populate(Range range) const;
+  // Takes `range` out of our page tables. The pages stay cached.
+  void Forget(Range range) const;
+  // Moves a range of a memory-backed file onto huge pages. Each must hold a page already.
+  Status Collapse(Range range) const;
+
+  // Keeps `range` in memory. Locks do not nest.
+  Status Lock(Range range) const;
+  void Unlock(Range range) const;
+
+  // How much of `range` is in memory, whoever brought it there.
+  Result<uint64_t> ResidentBytes(Range range) const;
+
+ private:
+  struct Region;
+
+  std::unique_ptr<Region> region_;
+  std::byte* data_ = nullptr;
+  uint64_t size_ = 0;
+};
+
+}  // namespace weightd::os

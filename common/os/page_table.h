@@ -1,0 +1,22 @@
+// What the kernel says about this process's own page tables.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "common/base/result.h"
+#include "common/os/mapping.h"
+
+namespace weightd::os {
+
+// Whether reading `address` would go ahead without a fault.
+Result<bool> IsMapped(const std::byte* address);
+
+// How much of `mappings` is mapped through huge pages. Walks every page table of the process.
+Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings);
+
+// How many faults of the calling thread have had to wait for a drive.
+uint64_t MajorFaults();
+
+}  // namespace weightd::os

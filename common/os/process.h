@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace weightd::os {
+
+uint32_t ProcessId();
+uint32_t UserId();
+// The account's name, or its number if it has none.
+std::string UserName(uint32_t user_id);
+// Empty when the process cannot be seen from here.
+std::string ProcessName(uint32_t process_id);
+
+// Nothing when the variable is unset or empty.
+std::optional<std::string> Environment(const char* name);
+
+// Raises the soft limits to the hard ones, makes new files private, and disarms the signals that
+// a peer or a file lease could otherwise kill a server with.
+void PrepareToServe();
+uint64_t OpenFileLimit();
+// Nothing when there is no limit.
+std::optional<uint64_t> LockLimit();
+
+// Marks the calling thread as bulk work, which gives way to threads that answer requests.
+void RunInBackground();
+
+// The width of the terminal on a standard stream, or nothing if it is not a terminal.
+enum class Stream : uint8_t { kOutput = 1, kError = 2 };
+std::optional<size_t> TerminalColumns(Stream stream);
+
+}  // namespace weightd::os

@@ -1,0 +1,62 @@
+// Local stream sockets that carry open files and know who is at the other end.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "common/base/result.h"
+#include "common/os/file.h"
+#include "common/os/handle.h"
+
+namespace weightd::os {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+struct Peer {
+  uint32_t process_id = 0;  // Zero when the peer's PID namespace is hidden from ours.
+  uint32_t user_id = 0;
+};
+
+Result<Peer> PeerOf(Handle::Native socket);
+
+// Refuses a path that is too long to be a socket's address.
+Status CheckSocketPath(const std::filesystem::path& path);
+
+// Sends what fits without waiting, and returns that count. `files` travel with the first byte, so
+// they were sent unless the count is zero.
+Result<size_t> SendSome(Handle::Native socket, std::string_view bytes,
+                        std::span<const File> files = {});
+
+// The calling end of a connection. It raises no signal and is closed on exec.
+class Connection {
+ public:
+  // Gives kUnavailable when nobody listens at `path`.
+  static Result<Connection> Connect(const std::filesystem::path& path, Deadline deadline);
+
+  Status Send(std::string_view bytes, Deadline deadline) const;
+  // Fills `buffer`, and appends the files that came with those bytes.
+  Status Receive(std::span<std::byte> buffer, std::vector<File>& files, Deadline deadline) const;
+
+  const Handle& handle() const { return handle_; }
+
+ private:
+  explicit Connection(Handle handle) : handle_(std::move(handle)) {}
+
+  Handle handle_;
+};
+
+// A connection to `socket` in the first of `folders` where a daemon listens. The error says where
+// it looked and how to start one.
+struct FoundDaemon {
+  std::filesystem::path socket;
+  Connection connection;
+};
+Result<FoundDaemon> FindDaemon(std::span<const std::filesystem::path> folders,
+                               std::string_view socket, Deadline deadline);
+
+}  // namespace weightd::os

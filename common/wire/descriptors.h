@@ -1,0 +1,22 @@
+// Between our own types and the protobuf messages that carry them.
+#pragma once
+
+#include <string>
+
+#include "common/base/note.h"
+#include "common/base/source.h"
+#include "common/formats/checkpoint.h"
+#include "weightd/v1/model.pb.h"
+
+namespace weightd::wire {
+
+void Encode(const formats::Tensor& tensor, v1::Tensor& message);
+v1::File Encode(const formats::SourceFile& file);
+v1::Note Encode(const Note& note);
+v1::Source Encode(const Source& source);
+Source Decode(const v1::Source& message);
+
+// A checkpoint's tensors and metadata as attach frames, the same for every client.
+std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint);
+
+}  // namespace weightd::wire

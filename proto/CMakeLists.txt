@@ -1,0 +1,28 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+foreach(name model attach service)
+  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/weightd/v1/${name}.proto)
+  set(stem ${generated}/weightd/v1/${name})
+  list(APPEND protos ${proto})
+  list(APPEND messages ${stem}.pb.cc ${stem}.pb.h)
+endforeach()
+set(stubs ${generated}/weightd/v1/service.grpc.pb.cc ${generated}/weightd/v1/service.grpc.pb.h)
+
+add_custom_command(
+  OUTPUT ${messages} ${stubs}
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} ${protos}
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --grpc_out=${generated}
+          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
+          ${CMAKE_CURRENT_SOURCE_DIR}/weightd/v1/service.proto
+  DEPENDS ${protos})
+set_source_files_properties(${messages} ${stubs} PROPERTIES COMPILE_OPTIONS -w)
+
+add_library(weightd_proto STATIC ${messages})
+target_include_directories(weightd_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(weightd_proto PUBLIC protobuf::libprotobuf)
+
+add_library(weightd_grpc STATIC ${stubs})
+target_link_libraries(weightd_grpc PUBLIC weightd_proto gRPC::grpc++)
+
+install(DIRECTORY weightd DESTINATION ${CMAKE_INSTALL_DATADIR}/weightd/proto COMPONENT daemon)
