@@ -1,0 +1,200 @@
+/* The weightd client library: maps a model that the daemon keeps warm into this process.
+ *
+ * The library starts no thread, installs no signal handler, takes no lock and never aborts. Any
+ * thread may use a model until it is detached. Every pointer that a model hands out, tensor data
+ * included, stays valid until weightd_detach, whatever becomes of the daemon. Strings are UTF-8
+ * and end in a NUL. A null argument gives WEIGHTD_INVALID, null or zero.
+ *
+ * Structs start with their size and grow only at the end, so get each from its own call: they do
+ * not form arrays. */
+#ifndef WEIGHTD_WEIGHTD_H_
+#define WEIGHTD_WEIGHTD_H_
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define WEIGHTD_API __attribute__((visibility("default")))
+#else
+#define WEIGHTD_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum weightd_status {
+  WEIGHTD_OK = 0,
+  WEIGHTD_INVALID = 1,         /* A bad argument or option. */
+  WEIGHTD_NOT_FOUND = 2,       /* No such model or source. */
+  WEIGHTD_UNAVAILABLE = 3,     /* No daemon is running, or it went away. */
+  WEIGHTD_DENIED = 4,          /* This user may not do that. */
+  WEIGHTD_BAD_FILE = 5,        /* A weight file is malformed or was truncated. */
+  WEIGHTD_NO_ROOM = 6,         /* Out of budget, memory or file descriptors. */
+  WEIGHTD_TIMEOUT = 7,         /* A load that was started goes on. */
+  WEIGHTD_CANCELLED = 8,       /* The load was given up. */
+  WEIGHTD_CONFLICT = 9,        /* The request contradicts what is loaded. */
+  WEIGHTD_UNSUPPORTED = 10,    /* Beyond this library, daemon or host. */
+  WEIGHTD_PROTOCOL = 11,       /* The daemon's answer makes no sense. */
+  WEIGHTD_SYSTEM = 12,         /* Any other failure. */
+  WEIGHTD_MISSING_TENSORS = 13 /* The model lacks some of the `required` tensors. */
+} weightd_status;
+
+/* The enumerator's name, such as "WEIGHTD_NOT_FOUND". */
+WEIGHTD_API const char* weightd_status_name(weightd_status status);
+
+/* Why this thread's latest failed call failed, or "" if none has. Valid until its next failure. */
+WEIGHTD_API const char* weightd_last_error(void);
+
+/* The library's version, such as "1.2.3". */
+WEIGHTD_API const char* weightd_version(void);
+
+/* ---- Attaching ---- */
+
+typedef struct weightd_model weightd_model;
+
+typedef enum weightd_backing {
+  WEIGHTD_BACKING_AUTO = 0,
+  WEIGHTD_BACKING_MAP = 1, /* The source's own files, in the page cache. */
+  WEIGHTD_BACKING_COPY = 2 /* Copies in the daemon's store. */
+} weightd_backing;
+
+enum {
+  /* Tensor data may be written. A written page becomes private; nobody else sees the change. */
+  WEIGHTD_ATTACH_COPY_ON_WRITE = 1 << 0,
+  /* Maps each page at its first use, instead of all resident pages up front. */
+  WEIGHTD_ATTACH_LAZY = 1 << 1,
+  /* Loads the source whole, as one tensor of bytes named "data". */
+  WEIGHTD_ATTACH_RAW = 1 << 2
+};
+
+typedef enum weightd_stage {
+  WEIGHTD_STAGE_INSPECTING = 1, /* Reading headers; the total is not known yet. */
+  WEIGHTD_STAGE_READING = 2
+} weightd_stage;
+
+typedef struct weightd_progress {
+  uint32_t struct_size;
+  uint32_t stage; /* A weightd_stage. Later versions may add stages. */
+  uint64_t done_bytes;
+  uint64_t total_bytes;
+} weightd_progress;
+
+/* Runs on the attaching thread, at least once a second during a load. A non-zero return gives up
+ * the load, and weightd_attach returns WEIGHTD_CANCELLED. */
+typedef int (*weightd_progress_fn)(const weightd_progress* progress, void* user);
+
+/* Zero is every field's default. Nothing here is kept once weightd_attach returns. */
+typedef struct weightd_attach_options {
+  uint32_t struct_size; /* Set by WEIGHTD_ATTACH_OPTIONS_INIT. */
+  uint32_t flags;       /* WEIGHTD_ATTACH_* */
+  /* The only folder to look for the daemon in. By default WEIGHTD_RUNTIME_DIR, or if that is
+   * unset, the user's daemon and then the system's. */
+  const char* runtime_dir;
+  const char* source;  /* What to load under the model's name, if no model has that name. */
+  const char* variant; /* For a load: picks one set of weights in a folder, such as "fp16". */
+  uint32_t backing;    /* For a load: a weightd_backing. */
+  /* Bounds the whole wait for the daemon. With zero, a load may take any time, but a daemon that
+   * says nothing for 30 seconds is given up. */
+  uint32_t timeout_ms;
+  weightd_progress_fn progress;
+  void* progress_user;
+  const char* const* required; /* Names of tensors that the model must have. */
+  size_t required_count;
+} weightd_attach_options;
+
+/* clang-format off */
+#define WEIGHTD_ATTACH_OPTIONS_INIT \
+  {sizeof(weightd_attach_options), 0, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, 0}
+/* clang-format on */
+
+/* Maps a model and takes a lease on it. `model` is a name, or a source to load on demand: a path
+ * that starts with "/", "./", "../" or "~". Null options are the defaults. On failure, `*attached`
+ * is null and nothing is left open or mapped. */
+WEIGHTD_API weightd_status weightd_attach(const char* model, const weightd_attach_options* options,
+                                          weightd_model** attached);
+
+/* Unmaps the model and frees it. A forked child shares its parent's lease, which ends once both
+ * have detached or exited. */
+WEIGHTD_API void weightd_detach(weightd_model* model);
+
+WEIGHTD_API const char* weightd_model_name(const weightd_model* model);
+/* Names the content: models with one version share their memory. */
+WEIGHTD_API const char* weightd_model_version(const weightd_model* model);
+/* Such as "safetensors". */
+WEIGHTD_API const char* weightd_model_format(const weightd_model* model);
+/* The total size of its weight files. */
+WEIGHTD_API uint64_t weightd_model_bytes(const weightd_model* model);
+
+/* ---- Tensors ---- */
+
+typedef struct weightd_tensor {
+  uint32_t struct_size;
+  uint32_t rank; /* Zero for a scalar. */
+  const char* name;
+  size_t name_bytes; /* Without the final NUL. A name may hold others. */
+  const char* dtype; /* Such as "BF16"; "OPAQUE" for an unknown encoding. */
+  /* The first element. Writable, through a cast, only with WEIGHTD_ATTACH_COPY_ON_WRITE. */
+  const void* data;
+  uint64_t bytes;         /* From `data` to the end of the last element, gaps included. */
+  uint64_t packed_bytes;  /* Without the gaps: what weightd_read_tensor yields. */
+  const int64_t* shape;   /* `rank` sizes; the last dimension varies fastest. */
+  const int64_t* strides; /* `rank` steps, in elements. */
+  uint32_t element_bytes; /* Zero for types whose elements are packed in blocks or share bytes. */
+  uint32_t alignment;     /* The largest power of two, up to 4096, that divides `data`. */
+  uint32_t contiguous;    /* Non-zero when `data` is packed and row-major. */
+  float scale;            /* The real value is the stored one times this; 1 in most formats. */
+  size_t file;            /* A position for weightd_file_at. */
+  uint64_t offset;        /* Of `data` in that file. */
+} weightd_tensor;
+
+WEIGHTD_API size_t weightd_tensor_count(const weightd_model* model);
+/* Null when `index` is out of range. */
+WEIGHTD_API const weightd_tensor* weightd_tensor_at(const weightd_model* model, size_t index);
+/* Null when there is no such tensor. Takes constant time. */
+WEIGHTD_API const weightd_tensor* weightd_find_tensor(const weightd_model* model, const char* name);
+/* The same, for a name that is given by its length. */
+WEIGHTD_API const weightd_tensor* weightd_find_tensor_n(const weightd_model* model,
+                                                        const char* name, size_t name_bytes);
+
+/* Copies `bytes` bytes of the tensor as it would be if packed and row-major, from `packed_offset`
+ * on. Gives WEIGHTD_INVALID if they do not all lie within `packed_bytes`. */
+WEIGHTD_API weightd_status weightd_read_tensor(const weightd_tensor* tensor, uint64_t packed_offset,
+                                               void* buffer, size_t bytes);
+
+/* ---- Metadata and files ---- */
+
+typedef struct weightd_metadata {
+  uint32_t struct_size;
+  const char* key;
+  size_t key_bytes;
+  const char* value;
+  size_t value_bytes;
+} weightd_metadata;
+
+WEIGHTD_API size_t weightd_metadata_count(const weightd_model* model);
+/* In the order of their keys. Null when `index` is out of range. */
+WEIGHTD_API const weightd_metadata* weightd_metadata_at(const weightd_model* model, size_t index);
+/* Null when there is no such key. */
+WEIGHTD_API const weightd_metadata* weightd_find_metadata(const weightd_model* model,
+                                                          const char* key);
+
+/* A whole weight file, for an engine that has a parser of its own. */
+typedef struct weightd_file {
+  uint32_t struct_size;
+  const char* name; /* Relative to the model's folder. */
+  const void* data; /* Null for an empty file. */
+  uint64_t bytes;
+} weightd_file;
+
+WEIGHTD_API size_t weightd_file_count(const weightd_model* model);
+/* Null when `index` is out of range. */
+WEIGHTD_API const weightd_file* weightd_file_at(const weightd_model* model, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif /* WEIGHTD_WEIGHTD_H_ */
