@@ -1,0 +1,60 @@
+"""A gRPC client that learns every message and method from server reflection."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pool, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from harness.programs import TIMEOUT
+
+
+class Rpc:
+    def __init__(self, socket: Path) -> None:
+        # A shared subchannel would carry its back-off over to a restarted daemon.
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        self.channel = grpc.insecure_channel(f"unix://{socket}", options)
+        self.reflection = ProtoReflectionDescriptorDatabase(self.channel)
+        self._pool = descriptor_pool.DescriptorPool(self.reflection)
+
+    def message(self, name: str) -> Any:
+        """The class of a weightd.v1 message."""
+        descriptor = self._pool.FindMessageTypeByName(f"weightd.v1.{name}")
+        return message_factory.GetMessageClass(descriptor)
+
+    def call(self, method: str, **fields: Any) -> Any:
+        """Calls "Models/GetStatus", say. Gives the response, or a stream that can be cancelled."""
+        service, name = method.split("/")
+        about = self._pool.FindServiceByName(f"weightd.v1.{service}").methods_by_name[name]
+        request, response = (
+            self.message(about.input_type.name),
+            self.message(about.output_type.name),
+        )
+        kind = self.channel.unary_stream if about.server_streaming else self.channel.unary_unary
+        stub = kind(f"/weightd.v1.{method}", request.SerializeToString, response.FromString)
+        return stub(request(**fields), timeout=TIMEOUT)
+
+
+def enum_name(message: Any, field: str) -> str:
+    """The last words of an enum field's value: "LOAD_FAILED" for KIND_LOAD_FAILED."""
+    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
+    prefix = re.sub(r"(?<=.)(?=[A-Z])", "_", enum.name).upper() + "_"
+    return str(enum.values_by_number[getattr(message, field)].name).removeprefix(prefix)
+
+
+@contextlib.contextmanager
+def refused(*words: object, code: str | None = None) -> Iterator[None]:
+    """Expects a call to fail with a message that holds all of `words`."""
+    with pytest.raises(grpc.RpcError) as failure:
+        yield
+    status, message = failure.value.code().name, failure.value.details()
+    assert status == code if code else status not in ("UNAVAILABLE", "DEADLINE_EXCEEDED"), message
+    for word in words:
+        assert str(word) in message
