@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Functions shared by the scripts that install, build and test. Source this file; it sets $root
+# to the checkout. Progress goes to stderr, so that a caller's stdout stays its own.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+
+build_packages=(
+  ca-certificates ccache cmake g++ ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  libboost1.81-dev libboost-json1.81-dev libcli11-dev libfmt-dev libgmock-dev libgrpc++-dev
+  libgrpc-dev libgtest-dev libprotobuf-dev libprotozero-dev librapidcheck-dev libspdlog-dev
+  libssl-dev libxxhash-dev
+)
+
+say() { printf '== %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Prints the folder for tools and results that outlive a checkout.
+cache_dir() { printf '%s\n' "${XDG_CACHE_HOME:-$HOME/.cache}/weightd"; }
+
+# need_packages PACKAGE...: installs those of the Debian packages that are absent.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian, so assuming that you have the equivalents of: $*"
+    return
+  fi
+  local package absent=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      absent+=("$package")
+  done
+  ((${#absent[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "there is no sudo; as root, run: apt-get install ${absent[*]}"
+    as_root=(sudo)
+  fi
+  say "installing ${absent[*]}"
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${absent[@]}" >&2
+}
+
+# Prints how many compilers to run at once: one to a core, while each can have 1.5 GiB.
+job_count() {
+  local cores bytes file limit
+  cores=$(nproc)
+  bytes=$(($(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo) * 1024))
+  for file in /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; do
+    limit=$(cat "$file" 2>/dev/null) || continue
+    if [[ $limit != max ]] && ((limit < bytes)); then bytes=$limit; fi
+  done
+  local fitting=$((bytes / (1536 << 20)))
+  echo $((fitting < 1 ? 1 : fitting < cores ? fitting : cores))
+}
+
+# build PRESET [TARGET...]: builds the targets, or everything, in build/PRESET.
+build() {
+  local preset=$1
+  shift
+  need_packages "${build_packages[@]}"
+  say "building $preset"
+  cmake -S "$root" --preset "$preset" --log-level=WARNING >/dev/null &&
+    cmake --build "$root/build/$preset" --parallel "$(job_count)" --target "${@:-all}" >&2
+}
+
+# Puts a Python that has the packages of tests/requirements.txt first on PATH.
+python_env() {
+  local venv wanted=$root/tests/requirements.txt
+  venv=$(cache_dir)/venv
+  need_packages python3-venv
+  # The copy is made last, so an interrupted installation is tried again.
+  if ! cmp -s "$wanted" "$venv/requirements.txt" || [[ ! -x $venv/bin/python ]]; then
+    say "installing Python packages in $venv"
+    { /usr/bin/python3 -m venv "$venv" &&
+      "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$wanted" >&2 &&
+      cp "$wanted" "$venv/requirements.txt"; } || die "cannot install $wanted"
+  fi
+  export PATH=$venv/bin:$PATH
+}

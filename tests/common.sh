@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# What the tiers share, on top of deploy/common.sh.
+
+# shellcheck source=deploy/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/common.sh"
+
+# Debian has no grpcurl, so it comes from conda-forge where there is a client for that.
+grpcurl_env() {
+  local prefix
+  prefix=$(cache_dir)/grpcurl
+  export PATH=$PATH:$prefix/bin
+  if command -v grpcurl >/dev/null; then return; fi
+  if command -v micromamba >/dev/null; then
+    say "installing grpcurl in $prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge grpcurl=1.9.3 >&2
+  else
+    say "neither grpcurl nor micromamba is on PATH, so the tests that use grpcurl are skipped"
+  fi
+}
+
+# unit_tests PRESET
+unit_tests() {
+  say "unit tests ($1)"
+  ctest --test-dir "$root/build/$1" --parallel "$(job_count)" --timeout 300 --no-tests=error \
+    --output-on-failure --progress
+}
+
+# e2e_tests PRESET [PYTEST ARGUMENT...]
+e2e_tests() {
+  python_env
+  grpcurl_env
+  say "end-to-end tests ($1)"
+  WEIGHTD_BUILD_DIR=$root/build/$1 python -m pytest -ra "$root/tests/e2e" "${@:2}"
+}

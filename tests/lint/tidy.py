@@ -1,0 +1,137 @@
+"""Runs clang-tidy on the given files, skipping those that passed before with the same inputs.
+
+The inputs are the tool's version, the flags, and the content of the source, of every header that
+it reads and of the .clang-tidy files above them. The checkout's path is not one of them.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import re
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TIDY = "clang-tidy-19"
+# The flags are GCC's, and its warnings are the build's business.
+TIDY_FLAGS = ["-w"]
+KEEP_SECONDS = 30 * 24 * 3600
+
+
+@dataclass
+class Unit:
+    source: Path
+    compiler: str
+    flags: list[str]
+
+
+@dataclass
+class Outcome:
+    inputs: set[Path]
+    cached: bool = False
+    passed: bool = True
+
+
+def built_units(build: Path) -> dict[Path, Unit]:
+    units = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        compiler, *words = shlex.split(entry["command"])
+        source = Path(entry["file"]).resolve()
+        units[source] = Unit(source, compiler, words[: words.index("-o")])
+    return units
+
+
+def standalone_unit(source: Path) -> Unit:
+    """A source outside the build is a consumer of the installed library."""
+    compiler, standard = ("cc", "c11") if source.suffix == ".c" else ("c++", "c++20")
+    return Unit(source, compiler, [f"-std={standard}", f"-I{ROOT}/client/include"])
+
+
+@functools.cache
+def resolve(name: str) -> Path:
+    """Layers reach their headers through links in the build folder."""
+    return Path(name).resolve()
+
+
+@functools.cache
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def with_configs(files: set[Path]) -> set[Path]:
+    folders = {folder for file in files if file.is_relative_to(ROOT) for folder in file.parents}
+    configs = {folder / ".clang-tidy" for folder in folders if folder.is_relative_to(ROOT)}
+    return files | {config for config in configs if config.exists()}
+
+
+def key_of(unit: Unit, inputs: set[Path], version: str) -> str:
+    def portable(text: object) -> str:
+        return str(text).replace(str(ROOT), "")
+
+    contents = sorted((portable(path), digest(path)) for path in with_configs(inputs))
+    facts = [version, portable(unit.source), portable(unit.flags + TIDY_FLAGS), contents]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+
+
+def check(unit: Unit, cache: Path, version: str) -> Outcome:
+    result = run(unit.compiler, *unit.flags, "-M", unit.source)
+    inputs: set[Path] = set()
+    if result.returncode == 0:
+        _target, *names = re.findall(r"(?:\\ |[^\s\\])+", result.stdout)
+        inputs = {resolve(name.replace("\\ ", " ")) for name in names}
+        stamp = cache / key_of(unit, inputs, version)
+        cached = stamp.exists()
+        if not cached:
+            result = run(TIDY, "--quiet", unit.source, "--", *unit.flags, *TIDY_FLAGS)
+        if result.returncode == 0:
+            stamp.touch()
+            return Outcome(inputs, cached=cached)
+    print(result.stdout + result.stderr, end="", flush=True)
+    return Outcome(inputs, passed=False)
+
+
+def forget_unused(cache: Path) -> None:
+    for stamp in cache.iterdir():
+        if stamp.stat().st_mtime < time.time() - KEEP_SECONDS:
+            stamp.unlink(missing_ok=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("files", type=resolve, nargs="+", help="sources and headers")
+    args = parser.parse_args()
+
+    args.cache.mkdir(parents=True, exist_ok=True)
+    version = next(line for line in run(TIDY, "--version").stdout.splitlines() if "version" in line)
+    built = built_units(args.build)
+    sources = [file for file in args.files if file.suffix in (".c", ".cc")]
+    units = [built.get(source) or standalone_unit(source) for source in sources]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        outcomes = list(pool.map(lambda unit: check(unit, args.cache, version), units))
+    forget_unused(args.cache)
+
+    # A header is checked through the sources that include it.
+    unread = set(args.files).difference(sources, *(outcome.inputs for outcome in outcomes))
+    for header in sorted(unread):
+        print(f"{header}: no source includes it, so nothing checks it; use it or remove it")
+    failures = sum(not outcome.passed for outcome in outcomes)
+    cached = sum(outcome.cached for outcome in outcomes)
+    print(f"clang-tidy: {len(units)} sources, {cached} unchanged, {failures} with findings")
+    return 1 if failures or unread else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

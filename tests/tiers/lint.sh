@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Format and static checks of C++, Python and shell. Every warning is an error.
+set -euo pipefail
+# shellcheck source=tests/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+cd "$root"
+
+need_packages clang-format-19 clang-tidy-19 git shellcheck
+python_env
+build release # clang-tidy needs the compile commands and the generated headers.
+
+# on_files PATHSPEC... -- COMMAND...: runs the command on the matching files, committed or not.
+on_files() {
+  local patterns=() files=() file
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  while IFS= read -r -d '' file; do
+    if [[ -f $file ]]; then files+=("$file"); fi
+  done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
+  wait $! || die "lint needs a git checkout to find the project's files"
+  ((${#files[@]} == 0)) || "${@:2}" "${files[@]}"
+}
+
+# An engine that includes our headers must need none of our dependencies. Comments may name them.
+names_no_dependency() {
+  ! grep -H -n -i -P '^(?:(?!//|/\*|^\s*\*).)*(boost|protobuf|protozero|grpc|absl)' "$@"
+}
+
+failed=()
+check() {
+  say "$1"
+  on_files "${@:2}" || failed+=("$1")
+}
+
+cxx=('*.c' '*.cc' '*.h' '*.hpp')
+check clang-format "${cxx[@]}" -- clang-format-19 --dry-run --Werror
+check public-headers 'client/include/*.h' 'client/include/*.hpp' -- names_no_dependency
+check shellcheck '*.sh' .ci/run -- shellcheck --external-sources
+check ruff-check '*.py' -- ruff check --quiet
+check ruff-format '*.py' -- ruff format --quiet --diff
+check mypy '*.py' ':!tests' -- mypy --strict
+check mypy-lint 'tests/lint/*.py' -- mypy --strict
+check clang-tidy "${cxx[@]}" -- python tests/lint/tidy.py --build build/release \
+  --cache "$(cache_dir)/tidy" --jobs "$(job_count)"
+
+((${#failed[@]} == 0)) || die "these checks failed: ${failed[*]}"
+say "lint is clean"

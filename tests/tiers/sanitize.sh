@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Unit and end-to-end tests under ASan with UBSan, then TSan. Name asan or tsan for only one.
+set -euo pipefail
+# shellcheck source=tests/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+
+# GCC 12's sanitizers can crash at start where the kernel randomises addresses by 32 bits.
+if (((0x$(</proc/self/personality) & 0x40000) == 0)); then
+  if setarch -R true 2>/dev/null; then exec setarch -R bash "${BASH_SOURCE[0]}" "$@"; fi
+  say "cannot turn address randomisation off, so a sanitized program may fail to start"
+fi
+
+# Reports go to files, so one counts even if its process was expected to fail or to be killed.
+reports=$(mktemp -d)
+chmod 1777 "$reports" # Some tests run programs as another user.
+finish() {
+  local status=$?
+  if [[ -n $(ls -A "$reports") ]]; then
+    tail -v -n +1 "$reports"/* >&2
+    status=1
+  fi
+  rm -rf "$reports"
+  exit "$status"
+}
+trap finish EXIT
+
+export ASAN_OPTIONS=log_path=$reports/asan:detect_stack_use_after_return=1
+export UBSAN_OPTIONS=log_path=$reports/ubsan:print_stacktrace=1
+export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
+
+(($#)) || set -- asan tsan
+for preset; do
+  [[ $preset == [at]san ]] || die "'$preset' is neither asan nor tsan"
+  build "$preset"
+  unit_tests "$preset"
+  TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp e2e_tests "$preset" -m "not hub"
+done
