@@ -12,7 +12,7 @@ namespace {
 void WriteTensors(const weightd_model* model) {
   for (size_t i = 0; i < weightd_tensor_count(model); ++i) {
     const weightd_tensor& tensor = *weightd_tensor_at(model, i);
-    const std::string_view name = tensor.name;
+    const std::string_view name(tensor.name, tensor.name_bytes);
     const std::string_view data(static_cast<const char*>(tensor.data), tensor.bytes);
     std::cout << name.size() << ' ' << data.size() << '\n' << name << data;
   }

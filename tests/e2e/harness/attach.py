@@ -23,7 +23,7 @@ class AttachSocket:
         self._daemon_frame = rpc.message("DaemonFrame")
         self.descriptors: list[int] = []  # All that have arrived. close() closes them.
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(path))
+        self.socket.connect(str(path))  # With a timeout set, a full backlog would be an error.
         self.socket.settimeout(TIMEOUT)
 
     def __enter__(self) -> Self:

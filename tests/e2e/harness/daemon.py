@@ -93,11 +93,13 @@ class Daemon:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        os.kill(self.pid, signal.SIGSTOP)
+        process = self._process
+        assert process, "the daemon is not running"
+        process.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
-            os.kill(self.pid, signal.SIGCONT)
+            process.send_signal(signal.SIGCONT)
 
     # Its clients.
 
@@ -106,7 +108,7 @@ class Daemon:
     ) -> subprocess.CompletedProcess[Any]:
         """Runs weightctl. Further options go to subprocess.run."""
         command = [str(program("weightctl", self.user)), *map(str, arguments)]
-        defaults = {"env": self.env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults: dict[str, Any] = {"env": self.env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = defaults | as_user(self.user) | options
         done = subprocess.run(command, text=text, timeout=TIMEOUT, **options)
         assert_no_sanitizer_report(str(done.stderr))

@@ -109,3 +109,8 @@ def can_lock(size: int) -> bool:
     with mmap.mmap(-1, size) as memory:
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         return bool(_libc.mlock(ctypes.c_void_p(start), ctypes.c_size_t(size)) == 0)
+
+
+def is_sanitized(pid: int) -> bool:
+    """Whether a process runs under AddressSanitizer or ThreadSanitizer."""
+    return bool(re.search(r"/lib[at]san\.so", Path(f"/proc/{pid}/maps").read_text()))

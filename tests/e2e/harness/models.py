@@ -77,7 +77,7 @@ def write_sparse_model(path: Path, size: int) -> Path:
 def write_shards(folder: Path, tensors: Tensors, count: int, index: bool = True) -> Path:
     """Splits the tensors, in order, over model-00001-of-COUNT.safetensors and so on."""
     names = list(tensors)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(count):
         file = f"model-{shard + 1:05}-of-{count:05}.safetensors"
         share = names[len(names) * shard // count : len(names) * (shard + 1) // count]

@@ -1,0 +1,71 @@
+"""A real model from Hugging Face, against what the safetensors package reads from it."""
+
+import filecmp
+import hashlib
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+
+from harness import TIMEOUT, Holder
+
+pytestmark = pytest.mark.hub
+
+REPOSITORY = "openai-community/gpt2"
+FILES = ["model.safetensors", "config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+
+
+@pytest.fixture(scope="module")
+def snapshot():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        paths = [
+            hub.try_to_load_from_cache(REPOSITORY, name) or hub.hf_hub_download(REPOSITORY, name)
+            for name in FILES
+        ]
+    except OSError as error:
+        pytest.skip(f"{REPOSITORY} is not cached and could not be downloaded: {error}")
+    return Path(paths[0]).parent
+
+
+@pytest.fixture(scope="module")
+def reference(snapshot):
+    """The dtype, shape and digest of each tensor."""
+    found = {}
+    with safe_open(snapshot / "model.safetensors", "numpy") as file:
+        for name in file.keys():  # noqa: SIM118 (it is no dict)
+            about, data = file.get_slice(name), file.get_tensor(name)
+            found[name] = (about.get_dtype(), about.get_shape(), hashlib.sha256(data).hexdigest())
+    return found
+
+
+def test_four_processes_read_what_safetensors_reads(daemon, snapshot, reference, backing):
+    daemon.ctl("load", snapshot, "--backing", backing)
+    holders = [daemon.hold(REPOSITORY) for _ in range(4)]
+    model = daemon.model(REPOSITORY)
+    assert {client.pid for client in model.clients} == {holder.pid for holder in holders}
+
+    descriptors = daemon.tensors(REPOSITORY)
+    with ThreadPoolExecutor() as pool:
+        for read in pool.map(Holder.digests, holders):
+            assert {t.name: (t.dtype, t.shape, read[t.name]) for t in descriptors} == reference
+    for name in FILES:
+        assert filecmp.cmp(Path(model.path) / name, snapshot / name, shallow=False)
+
+
+def test_grpcurl_lists_the_descriptors(daemon, snapshot, reference):
+    if not shutil.which("grpcurl"):
+        pytest.skip("grpcurl is not on PATH")
+    daemon.load(snapshot, "gpt2")
+    target = f"unix://{daemon.runtime_dir}/status.sock"
+    command = ["grpcurl", "-plaintext", "-d", '{"name": "gpt2"}', target]
+    output = subprocess.check_output([*command, "weightd.v1.Models/ListTensors"], timeout=TIMEOUT)
+
+    listed = {
+        t["name"]: (t["dtype"], [*map(int, t["shape"])]) for t in json.loads(output)["tensors"]
+    }
+    assert listed == {name: about[:2] for name, about in reference.items()}
