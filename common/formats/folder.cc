@@ -49,9 +49,10 @@ bool HasTag(const WeightSet& set, std::string_view tag) {
 }
 
 bool PreferVariant(Sets& sets, std::string_view variant) {
-  return Prefer(sets, [&](const WeightSet& set) {
-           return set.label == variant || std::ranges::count(set.files, variant) != 0;
-         }) ||
+  return Prefer(sets,
+                [&](const WeightSet& set) {
+                  return set.label == variant || std::ranges::count(set.files, variant) != 0;
+                }) ||
          Prefer(sets, [&](const WeightSet& set) { return HasTag(set, variant); });
 }
 
@@ -73,7 +74,8 @@ void PreferWhatEnginesLoad(Sets& sets) {
 
   // What is left may still be one model twice: in two formats, or both whole and in shards.
   const WeightName first = sets.front().name;
-  if (std::ranges::any_of(sets, [&](const WeightSet& s) { return s.name.family != first.family; })) {
+  if (std::ranges::any_of(sets,
+                          [&](const WeightSet& s) { return s.name.family != first.family; })) {
     return;
   }
   const auto is_gguf = [](const WeightSet& set) { return set.name.extension == ".gguf"; };

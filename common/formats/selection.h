@@ -18,8 +18,8 @@ struct Part {
 // The files that make up a model, chosen by name before any of them is parsed.
 struct Selection {
   std::vector<Part> weights;
-  std::vector<Part> side_files;   // Indexes, configuration and tokenizers.
-  std::filesystem::path folder;   // Empty when the model is one file that stands alone.
+  std::vector<Part> side_files;  // Indexes, configuration and tokenizers.
+  std::filesystem::path folder;  // Empty when the model is one file that stands alone.
   std::string default_name;
   std::vector<Note> notes;
 };

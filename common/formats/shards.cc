@@ -65,9 +65,9 @@ Names AbsentByNumber(const Names& files, const WeightName::Shard& shard) {
   Names absent;
   for (uint64_t number = 1; number <= last; ++number) {
     if (present.contains(number)) continue;
-    absent.push_back(std::string(files.front())
-                         .replace(shard.digits_at, shard.digits,
-                                  fmt::format("{:0{}}", number, shard.digits)));
+    absent.push_back(
+        std::string(files.front())
+            .replace(shard.digits_at, shard.digits, fmt::format("{:0{}}", number, shard.digits)));
   }
   return absent;
 }
@@ -99,8 +99,9 @@ void AbsorbIndexedFiles(const fs::path& folder, std::vector<WeightSet>& sets) {
     const Result<Names> listed = ReadIndex(folder / set.index);
     if (!listed.ok()) continue;
     std::error_code ignored;
-    std::ranges::copy_if(*listed, std::back_inserter(set.files),
-                         [&](const std::string& name) { return fs::exists(folder / name, ignored); });
+    std::ranges::copy_if(*listed, std::back_inserter(set.files), [&](const std::string& name) {
+      return fs::exists(folder / name, ignored);
+    });
     absorbed.insert(set.files.begin(), set.files.end());
   }
   std::erase_if(sets, [&](const WeightSet& set) {

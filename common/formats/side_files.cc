@@ -13,11 +13,25 @@ namespace fs = std::filesystem;
 
 // docs/formats.md repeats this list. Code is not on it: a copy should hold nothing that runs.
 constexpr std::array kPatterns = {
-    "config.json",     "*_config.json", "model_index.json",  "params.json",
-    "modules.json",    "tokenizer*.json", "tokenizer*.model*", "special_tokens_map.json",
-    "added_tokens.json", "vocab.json",  "vocab.txt",         "merges.txt",
-    "normalizer.json", "tekken.json",   "spiece.model",      "sentencepiece*.model",
-    "*.spm",           "*.tiktoken",    "chat_template.*",
+    "config.json",
+    "*_config.json",
+    "model_index.json",
+    "params.json",
+    "modules.json",
+    "tokenizer*.json",
+    "tokenizer*.model*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "normalizer.json",
+    "tekken.json",
+    "spiece.model",
+    "sentencepiece*.model",
+    "*.spm",
+    "*.tiktoken",
+    "chat_template.*",
 };
 
 bool IsSideFile(const std::string& name) {

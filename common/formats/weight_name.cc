@@ -22,7 +22,8 @@ std::optional<WeightName::Shard> TakeShard(std::string& family) {
   const size_t count_at = of + kOf.size();
   const size_t end = std::min(family.find_first_not_of(kDigits, count_at), family.size());
   const std::string_view text = family;
-  const std::optional<uint64_t> number = ParseNumber(text.substr(separator + 1, of - separator - 1));
+  const std::optional<uint64_t> number =
+      ParseNumber(text.substr(separator + 1, of - separator - 1));
   const std::optional<uint64_t> count = ParseNumber(text.substr(count_at, end - count_at));
   if (!number || !count || *count == 0 || *number > *count) return std::nullopt;
   family.erase(separator, end - separator);

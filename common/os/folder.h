@@ -16,7 +16,7 @@ class ClaimedFolder {
  public:
   // Creates `path` if need be. Refuses a link, and a folder that another user owns or can write
   // to. Gives kConflict while another process holds the claim.
-  static Result<ClaimedFolder> Claim(const std::filesystem::path& path);
+  static Result<ClaimedFolder> Claim(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
   Result<uint64_t> FreeBytes() const;

@@ -41,7 +41,7 @@ Error OpenError(const fs::path& path) {
 }
 
 Result<FileIdentity> Identify(int folder, const char* path, int flags) {
-  struct statx about {};
+  struct statx about{};
   if (statx(folder, path, flags, STATX_BASIC_STATS | STATX_BTIME, &about) != 0) {
     return SystemError("examine it");
   }
@@ -71,7 +71,7 @@ Result<File> OpenAgain(const Handle& handle, int flags, std::string_view action)
 Result<File> File::Open(const fs::path& path) {
   // O_PATH pins the file without opening it: opening a FIFO blocks, and a device may act on it.
   const Handle pinned(open(path.c_str(), O_PATH | O_CLOEXEC));
-  struct stat about {};
+  struct stat about{};
   if (!pinned.valid() || fstat(pinned.get(), &about) != 0) return OpenError(path);
   TRY(RequireRegular(about.st_mode));
   Result<File> file = OpenAgain(pinned, 0, "open it");

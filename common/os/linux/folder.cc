@@ -16,7 +16,12 @@ namespace weightd::os {
 
 namespace fs = std::filesystem;
 
-Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
+Result<ClaimedFolder> ClaimedFolder::Claim(fs::path path) {
+  // The kernel follows a link that ends in "/" or "/.", even with O_NOFOLLOW.
+  while (path.has_relative_path() && path.has_parent_path() &&
+         (!path.has_filename() || path.filename() == ".")) {
+    path = path.parent_path();
+  }
   std::error_code error;
   if (fs::is_symlink(path, error)) {
     return Fail(Code::kDenied, "it is a link, which could be redirected; name the folder itself");
@@ -25,7 +30,7 @@ Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
   if (error) return SystemError("create the folder", error.value());
 
   Handle handle(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat about {};
+  struct stat about{};
   if (!handle.valid() || fstat(handle.get(), &about) != 0) return SystemError("open the folder");
   if (about.st_uid != UserId()) {
     return Fail(Code::kDenied, "it belongs to user {}, not to {}; chown it or choose another",
@@ -40,11 +45,11 @@ Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
                 "another weightd is already running on it; stop that one, or give this one "
                 "folders of its own");
   }
-  return ClaimedFolder(path, std::move(handle));
+  return ClaimedFolder(std::move(path), std::move(handle));
 }
 
 Result<uint64_t> ClaimedFolder::FreeBytes() const {
-  struct statvfs about {};
+  struct statvfs about{};
   if (fstatvfs(handle_.get(), &about) != 0) return SystemError("measure the free space");
   // A tmpfs mounted with size=0 has no limit, and reports no blocks.
   return about.f_blocks == 0 ? UINT64_MAX : uint64_t{about.f_bavail} * about.f_frsize;

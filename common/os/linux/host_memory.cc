@@ -61,7 +61,8 @@ Result<HostMemory> ReadHostMemory(const fs::path& root) {
     std::string_view line = TakeUntil(rest, '\n');  // "id:controllers:path"
     TakeUntil(line, ':');
     const std::string_view controllers = TakeUntil(line, ':');
-    if (!controllers.empty() && controllers != "memory") continue;
+    const bool has_memory = MatchesGlob("*,memory,*", fmt::format(",{},", controllers));
+    if (!controllers.empty() && !has_memory) continue;
     const Hierarchy& names = controllers.empty() ? kVersion2 : kVersion1;
     // A container sees its own group at the top of the mount, so start there.
     fs::path group = root / names.mount;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/interprocess/mapped_region.hpp>
+#include <utility>
 
 #include "common/os/linux/posix.h"
 
@@ -69,9 +70,15 @@ struct Mapping::Region {
 };
 
 Mapping::Mapping() = default;
-Mapping::Mapping(Mapping&& other) noexcept = default;
-Mapping& Mapping::operator=(Mapping&& other) noexcept = default;
+Mapping::Mapping(Mapping&& other) noexcept { *this = std::move(other); }
 Mapping::~Mapping() = default;
+
+Mapping& Mapping::operator=(Mapping&& other) noexcept {
+  region_ = std::move(other.region_);
+  data_ = std::exchange(other.data_, nullptr);
+  size_ = std::exchange(other.size_, 0);
+  return *this;
+}
 
 Result<Mapping> Mapping::Map(const File& file, uint64_t bytes, Access access) {
   Mapping mapping;
@@ -130,9 +137,7 @@ Status Mapping::Lock(Range range) const {
   return error;
 }
 
-void Mapping::Unlock(Range range) const {
-  syscall(SYS_munlock, data_ + range.offset, range.bytes);
-}
+void Mapping::Unlock(Range range) const { syscall(SYS_munlock, data_ + range.offset, range.bytes); }
 
 Result<uint64_t> Mapping::ResidentBytes(Range range) const {
   const uint64_t page = PageBytes();

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 // Anyone can take a name in /tmp, and su leaves another user's XDG_RUNTIME_DIR behind.
 bool BelongsToAnotherUser(const fs::path& path) {
-  struct stat about {};
+  struct stat about{};
   return lstat(path.c_str(), &about) == 0 && about.st_uid != UserId();
 }
 

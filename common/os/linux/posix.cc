@@ -53,11 +53,19 @@ Error SystemError(std::string_view action, int number) {
 Medium MediumOf(const Handle& handle) {
   constexpr auto kInMemory = std::to_array<uint32_t>({0x01021994 /* tmpfs */});
   constexpr auto kRemote = std::to_array<uint32_t>({
-      0x00006969 /* NFS */, 0x65735546 /* FUSE, virtiofs */, 0xFF534D42 /* CIFS */,
-      0xFE534D42 /* SMB2 */, 0x00C36400 /* Ceph */, 0x01021997 /* 9p */, 0x0BD00BD0 /* Lustre */,
-      0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */, 0x6B414653 /* AFS */, 0x18031977 /* Weka */,
+      0x00006969 /* NFS */,
+      0x65735546 /* FUSE, virtiofs */,
+      0xFF534D42 /* CIFS */,
+      0xFE534D42 /* SMB2 */,
+      0x00C36400 /* Ceph */,
+      0x01021997 /* 9p */,
+      0x0BD00BD0 /* Lustre */,
+      0x47504653 /* GPFS */,
+      0x19830326 /* BeeGFS */,
+      0x6B414653 /* AFS */,
+      0x18031977 /* Weka */,
   });
-  struct statfs about {};
+  struct statfs about{};
   if (fstatfs(handle.get(), &about) != 0) return Medium::kLocal;
   const auto type = static_cast<uint32_t>(about.f_type);
   if (std::ranges::count(kInMemory, type) != 0) return Medium::kMemory;
