@@ -1,0 +1,3 @@
+weightd_layer(weightd_test_support
+  SOURCES files.cc main.cc results.cc safetensors.cc
+  PUBLIC weightd_base GTest::gmock rapidcheck fmt::fmt)
