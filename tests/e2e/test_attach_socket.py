@@ -7,7 +7,6 @@ import random
 import struct
 
 import pytest
-
 from harness import MIB, Tensor, digests, frame, tensor, wait_until, write_model
 from harness.rpc import enum_name
 

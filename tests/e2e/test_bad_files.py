@@ -6,7 +6,6 @@ import struct
 from pathlib import Path
 
 import pytest
-
 from harness import digests, encode, refused, tensor, wait_until, write_model, write_shards
 
 GOOD = {"a": tensor(100), "b": tensor(200), "c": tensor(300)}

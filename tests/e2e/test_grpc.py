@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-
 from harness import TIMEOUT, refused, tensor, write_model
 from harness.rpc import enum_name
 

@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from safetensors import safe_open
-
 from harness import TIMEOUT, Holder
+from safetensors import safe_open
 
 pytestmark = pytest.mark.hub
 

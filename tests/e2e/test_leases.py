@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 from harness import MIB, digests, refused, tensor, wait_until, write_model
 
 OLD = {"w": tensor(4 * MIB)}

@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 
 import pytest
-
 from harness import digests, host, tensor, write_model
 from harness.daemon import SOCKETS
 

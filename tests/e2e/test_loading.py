@@ -7,7 +7,6 @@ import signal
 
 import grpc
 import pytest
-
 from harness import (
     GIB,
     MIB,

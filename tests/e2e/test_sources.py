@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 from harness import (
     DTYPE_BITS,
     MIB,

@@ -108,7 +108,11 @@ class Daemon:
     ) -> subprocess.CompletedProcess[Any]:
         """Runs weightctl. Further options go to subprocess.run."""
         command = [str(program("weightctl", self.user)), *map(str, arguments)]
-        defaults: dict[str, Any] = {"env": self.env, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults: dict[str, Any] = {
+            "env": self.env,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         options = defaults | as_user(self.user) | options
         done = subprocess.run(command, text=text, timeout=TIMEOUT, **options)
         assert_no_sanitizer_report(str(done.stderr))
