@@ -1,0 +1,5 @@
+weightd_layer(weightd_client_core
+  SOURCES attach.cc attachment.cc messages.cc request.cc tensor.cc
+  PUBLIC weightd_base weightd_os fmt::fmt-header-only)
+target_include_directories(weightd_client_core PUBLIC ../include)
+target_include_directories(weightd_client_core SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -1,0 +1,167 @@
+// The C interface: checks for null, and turns errors and exceptions into a status and a message.
+#include <weightd/weightd.h>
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <new>
+
+#include "client/src/attach.h"
+#include "client/src/tensor.h"
+#include "common/base/text.h"
+
+namespace weightd::client {
+namespace {
+
+static_assert(WEIGHTD_INVALID == static_cast<int>(Code::kInvalid) &&
+              WEIGHTD_SYSTEM == static_cast<int>(Code::kSystem));
+
+// Not a std::string: reporting must work without memory, and a thread-local destructor would take
+// the loader's lock and keep the library from being unloaded.
+thread_local std::array<char, 4096> last_error;
+
+weightd_status Report(weightd_status status, std::string_view message) {
+  size_t size = std::min(message.size(), last_error.size() - 1);
+  const auto splits_a_character = [&] { return (message[size] & 0xC0) == 0x80; };
+  while (size > 0 && size < message.size() && splits_a_character()) --size;
+  last_error.at(message.copy(last_error.data(), size)) = '\0';
+  return status;
+}
+
+weightd_status Report(const Error& error) {
+  return Report(static_cast<weightd_status>(error.code), error.message);
+}
+
+template <typename Call>
+weightd_status Guarded(Call call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return Report(WEIGHTD_NO_ROOM, "this process is out of memory");
+  } catch (const std::exception& failure) {
+    return Report(WEIGHTD_SYSTEM, failure.what());
+  } catch (...) {
+    // A cancelled thread unwinds with no C++ exception, and stopping it would abort.
+    if (!std::current_exception()) throw;
+    return Report(WEIGHTD_SYSTEM, "the progress callback threw an exception");
+  }
+}
+
+weightd_status CheckRequired(const Attachment& model, std::span<const char* const> required) {
+  constexpr size_t kMostListed = 64;
+  std::vector<std::string> missing;
+  for (const char* name : required) {
+    if (model.FindTensor(name) == nullptr) missing.emplace_back(name);
+  }
+  if (missing.empty()) return WEIGHTD_OK;
+  return Report(WEIGHTD_MISSING_TENSORS, fmt::format("model {} lacks {}: {}", Quoted(model.name()),
+                                                     CountOf(missing.size(), "required tensor"),
+                                                     ListOf(missing, kMostListed)));
+}
+
+template <typename Item>
+const Item* At(std::span<const Item> items, size_t index) {
+  return index < items.size() ? &items[index] : nullptr;
+}
+
+}  // namespace
+}  // namespace weightd::client
+
+using namespace weightd::client;  // NOLINT(google-build-using-namespace)
+
+const char* weightd_status_name(weightd_status status) {
+  static constexpr std::array kNames = {
+      "WEIGHTD_OK",        "WEIGHTD_INVALID",        "WEIGHTD_NOT_FOUND",   "WEIGHTD_UNAVAILABLE",
+      "WEIGHTD_DENIED",    "WEIGHTD_BAD_FILE",       "WEIGHTD_NO_ROOM",     "WEIGHTD_TIMEOUT",
+      "WEIGHTD_CANCELLED", "WEIGHTD_CONFLICT",       "WEIGHTD_UNSUPPORTED", "WEIGHTD_PROTOCOL",
+      "WEIGHTD_SYSTEM",    "WEIGHTD_MISSING_TENSORS"};
+  static_assert(kNames.size() == WEIGHTD_MISSING_TENSORS + 1);
+  const auto index = static_cast<size_t>(status);
+  return index < kNames.size() ? kNames.at(index) : "an unknown weightd_status";
+}
+
+const char* weightd_last_error() { return last_error.data(); }
+
+const char* weightd_version() { return WEIGHTD_VERSION; }
+
+weightd_status weightd_attach(const char* model, const weightd_attach_options* options,
+                              weightd_model** attached) {
+  if (attached == nullptr) return Report(WEIGHTD_INVALID, "weightd_attach: `attached` is null");
+  *attached = nullptr;
+  if (model == nullptr) return Report(WEIGHTD_INVALID, "weightd_attach: `model` is null");
+  return Guarded([&] {
+    const auto request = MakeRequest(model, options);
+    if (!request.ok()) return Report(request.error());
+    auto result = Attach(*request);
+    if (!result.ok()) return Report(result.error());
+    const weightd_status status = CheckRequired(**result, request->required);
+    if (status == WEIGHTD_OK) *attached = result->release();
+    return status;
+  });
+}
+
+void weightd_detach(weightd_model* model) { delete model; }
+
+const char* weightd_model_name(const weightd_model* model) {
+  return model != nullptr ? model->name().c_str() : nullptr;
+}
+
+const char* weightd_model_version(const weightd_model* model) {
+  return model != nullptr ? model->version().c_str() : nullptr;
+}
+
+const char* weightd_model_format(const weightd_model* model) {
+  return model != nullptr ? model->format().c_str() : nullptr;
+}
+
+uint64_t weightd_model_bytes(const weightd_model* model) {
+  return model != nullptr ? model->bytes() : 0;
+}
+
+size_t weightd_tensor_count(const weightd_model* model) {
+  return model != nullptr ? model->tensors().size() : 0;
+}
+
+const weightd_tensor* weightd_tensor_at(const weightd_model* model, size_t index) {
+  return model != nullptr ? At(model->tensors(), index) : nullptr;
+}
+
+const weightd_tensor* weightd_find_tensor(const weightd_model* model, const char* name) {
+  return model != nullptr && name != nullptr ? model->FindTensor(name) : nullptr;
+}
+
+const weightd_tensor* weightd_find_tensor_n(const weightd_model* model, const char* name,
+                                            size_t name_bytes) {
+  return model != nullptr && name != nullptr ? model->FindTensor({name, name_bytes}) : nullptr;
+}
+
+weightd_status weightd_read_tensor(const weightd_tensor* tensor, uint64_t packed_offset,
+                                   void* buffer, size_t bytes) {
+  if (tensor == nullptr || (buffer == nullptr && bytes != 0)) {
+    return Report(WEIGHTD_INVALID, "weightd_read_tensor: `tensor` or `buffer` is null");
+  }
+  return Guarded([&] {
+    const auto read = ReadPacked(*tensor, packed_offset, {static_cast<std::byte*>(buffer), bytes});
+    return read.ok() ? WEIGHTD_OK : Report(read.error());
+  });
+}
+
+size_t weightd_metadata_count(const weightd_model* model) {
+  return model != nullptr ? model->metadata().size() : 0;
+}
+
+const weightd_metadata* weightd_metadata_at(const weightd_model* model, size_t index) {
+  return model != nullptr ? At(model->metadata(), index) : nullptr;
+}
+
+const weightd_metadata* weightd_find_metadata(const weightd_model* model, const char* key) {
+  return model != nullptr && key != nullptr ? model->FindMetadata(key) : nullptr;
+}
+
+size_t weightd_file_count(const weightd_model* model) {
+  return model != nullptr ? model->files().size() : 0;
+}
+
+const weightd_file* weightd_file_at(const weightd_model* model, size_t index) {
+  return model != nullptr ? At(model->files(), index) : nullptr;
+}

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <weightd/weightd.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/src/arena.h"
+#include "client/src/messages.h"
+#include "common/base/result.h"
+#include "common/os/file.h"
+#include "common/os/mapping.h"
+#include "common/os/socket.h"
+
+namespace weightd::client {
+
+// A model's mappings, descriptors and lease. It is built up as frames arrive and never changes
+// after Finish, which is why reading it needs no lock.
+class Attachment {
+ public:
+  explicit Attachment(os::FoundDaemon daemon) : daemon_(std::move(daemon)) {}
+
+  // Maps `file`, and enters the entry's resident ranges in our page tables.
+  Status AddFile(const FileEntry& entry, const os::File& file, os::Access access);
+  Status AddTensor(const TensorEntry& entry);
+  void AddMetadata(const MetadataEntry& entry);
+  Status Finish(const Attached& attached);
+
+  const os::FoundDaemon& daemon() const { return daemon_; }
+  const std::string& name() const { return name_; }
+  const std::string& version() const { return version_; }
+  const std::string& format() const { return format_; }
+  uint64_t bytes() const { return bytes_; }
+  std::span<const weightd_file> files() const { return files_; }
+  std::span<const weightd_tensor> tensors() const { return tensors_; }
+  std::span<const weightd_metadata> metadata() const { return metadata_; }
+
+  const weightd_tensor* FindTensor(std::string_view name) const;
+  const weightd_metadata* FindMetadata(std::string_view key) const;
+
+ private:
+  // The slot that holds the tensor of that name, or the empty one where it would go.
+  size_t SlotOf(std::string_view name) const;
+
+  // First, so that the lease ends after the mappings. Closing it is all that ever ends it: a
+  // shutdown in a forked child would take the parent's lease too.
+  os::FoundDaemon daemon_;
+  std::string name_;
+  std::string version_;
+  std::string format_;
+  uint64_t bytes_ = 0;
+  Arena arena_;
+  std::vector<os::Mapping> mappings_;
+  std::vector<weightd_file> files_;
+  std::vector<weightd_tensor> tensors_;
+  std::vector<weightd_metadata> metadata_;
+  // A hash table of tensors_ by name: linear probing, a power of two long, at most half full.
+  std::vector<const weightd_tensor*> slots_;
+};
+
+}  // namespace weightd::client
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C interface's name.
+struct weightd_model : weightd::client::Attachment {
+  using Attachment::Attachment;
+};

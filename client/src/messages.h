@@ -1,0 +1,77 @@
+// The messages of proto/weightd/v1/attach.proto, without libprotobuf, which would clash with the
+// copy inside an engine. Decoders skip unknown fields and throw protozero::exception on bytes that
+// are not protobuf. Their views point into the bytes they were given.
+#pragma once
+
+#include <weightd/weightd.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/base/result.h"
+#include "common/base/size.h"
+#include "common/base/source.h"
+
+namespace weightd::client {
+
+struct AttachRequest {
+  std::string name;
+  std::optional<Source> source;
+  uint32_t backing = 0;
+};
+
+// The payloads of ClientFrames.
+std::string EncodeAttach(const AttachRequest& request);
+std::string EncodeCancel();
+
+struct DaemonFrame {
+  // Field numbers. A newer daemon may send others.
+  enum class Kind : uint8_t { kUnknown, kError, kProgress, kFiles, kTensors, kMetadata, kAttached };
+  Kind kind = Kind::kUnknown;
+  std::string_view body;
+};
+
+struct FileEntry {
+  std::string_view name;
+  uint64_t bytes = 0;
+  std::vector<Range> resident;
+};
+
+struct TensorEntry {
+  std::string_view name;
+  std::string_view dtype;
+  std::vector<uint64_t> shape;
+  std::vector<uint64_t> strides;
+  uint32_t file = 0;
+  Range range;
+  uint32_t element_bytes = 0;
+  float scale = 1;
+};
+
+struct MetadataEntry {
+  std::string_view key;
+  std::string_view value;
+};
+
+struct Attached {
+  std::string_view name;
+  std::string_view version;
+  std::string_view format;
+};
+
+DaemonFrame DecodeFrame(std::string_view payload);
+Error DecodeFailure(std::string_view body);
+weightd_progress DecodeProgress(std::string_view body);
+MetadataEntry DecodeMetadata(std::string_view body);
+Attached DecodeAttached(std::string_view body);
+
+// The entries of a Files or Tensors message, still encoded.
+std::vector<std::string_view> SplitBatch(std::string_view body);
+FileEntry DecodeFile(std::string_view entry);
+// Reuses the vectors of `tensor`, so that a batch costs no allocation for each entry.
+void DecodeTensor(std::string_view entry, TensorEntry& tensor);
+
+}  // namespace weightd::client

@@ -1,0 +1,111 @@
+#include "client/src/request.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include "client/src/messages.h"
+#include "common/base/frame.h"
+#include "common/base/text.h"
+#include "common/os/locate.h"
+#include "common/os/paths.h"
+
+namespace weightd::client {
+namespace {
+
+constexpr uint32_t kKnownFlags =
+    WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY | WEIGHTD_ATTACH_RAW;
+// What a struct that was only zeroed is taken to hold: the fields of the first release.
+constexpr size_t kFirstOptionsBytes =
+    offsetof(weightd_attach_options, required_count) + sizeof(size_t);
+// Anything larger is not a later version of the struct, but a size that was never set.
+constexpr size_t kMaxOptionsBytes = 4096;
+
+std::string_view TextOf(const char* text) { return text != nullptr ? text : ""; }
+
+// An older caller's struct is extended with defaults. A newer one's may only hold defaults in the
+// part that we cannot honour.
+Result<weightd_attach_options> ReadOptions(const weightd_attach_options* given) {
+  weightd_attach_options options{};
+  if (given == nullptr) return options;
+  const size_t size = given->struct_size != 0 ? given->struct_size : kFirstOptionsBytes;
+  if (size > kMaxOptionsBytes || size % sizeof(uint32_t) != 0) {
+    return Fail(Code::kInvalid,
+                "the options' struct_size is {}; start from WEIGHTD_ATTACH_OPTIONS_INIT", size);
+  }
+  const std::span bytes(reinterpret_cast<const char*>(given), size);
+  const size_t known = std::min(size, sizeof options);
+  std::memcpy(&options, bytes.data(), known);
+  if (std::ranges::any_of(bytes.subspan(known), [](char byte) { return byte != 0; }) ||
+      (options.flags & ~kKnownFlags) != 0) {
+    return Fail(Code::kUnsupported,
+                "an option or flag is unknown to libweightd {}; install a newer library",
+                WEIGHTD_VERSION);
+  }
+  return options;
+}
+
+Result<std::string> MakeFrame(std::string_view model, const weightd_attach_options& options) {
+  AttachRequest request{.backing = options.backing};
+  std::string_view source = TextOf(options.source);
+  if (!LooksLikeSource(model)) {
+    request.name = model;
+  } else if (source.empty()) {
+    source = model;
+  } else {
+    return Fail(Code::kInvalid, "{} and {} are both sources; make the first a name", Quoted(model),
+                Quoted(source));
+  }
+  if (model.empty() && source.empty()) {
+    return Fail(Code::kInvalid, "the model is empty; give a name or a source");
+  }
+  const std::string_view variant = TextOf(options.variant);
+  for (const std::string_view text : {std::string_view(request.name), variant}) {
+    if (!IsUtf8(text)) return Fail(Code::kInvalid, "{} is not UTF-8", Quoted(text));
+  }
+  if (options.backing > WEIGHTD_BACKING_COPY) {
+    return Fail(Code::kInvalid, "backing {} is not a weightd_backing", options.backing);
+  }
+  if (!source.empty()) {
+    request.source = TRY(os::Locate(source));
+    request.source->variant = variant;
+    request.source->raw = (options.flags & WEIGHTD_ATTACH_RAW) != 0;
+  }
+  const std::string payload = EncodeAttach(request);
+  if (payload.size() > kMaxClientFrameBytes) {
+    return Fail(Code::kInvalid, "the name, source and variant are longer than {} together",
+                FormatSize(kMaxClientFrameBytes));
+  }
+  return Frame(payload);
+}
+
+Result<std::span<const char* const>> RequiredNames(const weightd_attach_options& options) {
+  if (options.required != nullptr || options.required_count == 0) {
+    const std::span names(options.required, options.required_count);
+    if (std::ranges::count(names, nullptr) == 0) return names;
+  }
+  return Fail(Code::kInvalid, "`required` must hold required_count names, none of them null");
+}
+
+}  // namespace
+
+Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given) {
+  const weightd_attach_options options = TRY(ReadOptions(given));
+  Request request;
+  request.frame = TRY(MakeFrame(model, options));
+  request.required = TRY(RequiredNames(options));
+  if (TextOf(options.runtime_dir).empty()) {
+    request.runtime_folders = os::RuntimeFoldersToSearch();
+  } else {
+    request.runtime_folders = {options.runtime_dir};
+  }
+  if ((options.flags & WEIGHTD_ATTACH_COPY_ON_WRITE) != 0)
+    request.access = os::Access::kCopyOnWrite;
+  request.lazy = (options.flags & WEIGHTD_ATTACH_LAZY) != 0;
+  if (options.timeout_ms != 0) request.timeout = std::chrono::milliseconds(options.timeout_ms);
+  request.progress = options.progress;
+  request.progress_user = options.progress_user;
+  return request;
+}
+
+}  // namespace weightd::client

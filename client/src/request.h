@@ -1,0 +1,32 @@
+// The caller's arguments to weightd_attach, checked and made independent of its header's version.
+#pragma once
+
+#include <weightd/weightd.h>
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/base/result.h"
+#include "common/os/mapping.h"
+
+namespace weightd::client {
+
+struct Request {
+  std::string frame;  // What to send.
+  std::vector<std::filesystem::path> runtime_folders;
+  os::Access access = os::Access::kRead;
+  bool lazy = false;
+  std::optional<std::chrono::milliseconds> timeout;
+  weightd_progress_fn progress = nullptr;
+  void* progress_user = nullptr;
+  std::span<const char* const> required;
+};
+
+Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given);
+
+}  // namespace weightd::client
