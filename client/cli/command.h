@@ -1,0 +1,49 @@
+// What a command is. To add one, write a file in commands/ and list it in commands/all.h.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/base/result.h"
+
+namespace weightd::cli {
+
+// Where a command declares its arguments; parsing fills in the variables. This keeps the parser's
+// header, which is slow to compile, out of every command.
+class Arguments {
+ public:
+  virtual ~Arguments() = default;
+
+  virtual void Required(const char* name, std::string& value, const char* help) = 0;
+  // The only kind whose value may be empty, as a name in a file can be.
+  virtual void RequiredText(const char* name, std::string& value, const char* help) = 0;
+  virtual void Optional(const char* name, std::string& value, const char* help) = 0;
+  virtual void Flag(const char* name, bool& value, const char* help) = 0;
+  virtual void Option(const char* name, const char* placeholder, std::string& value,
+                      const char* help) = 0;
+  virtual void Choice(const char* name, std::vector<std::string> choices, std::string& value,
+                      const char* help) = 0;
+};
+
+// The options that every command takes.
+struct Globals {
+  std::string runtime_dir;  // Empty to search as the client library does.
+};
+
+struct Help {
+  const char* name;
+  const char* summary;
+  const char* details;  // Shown after the options; ends with examples.
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  virtual Help help() const = 0;
+  virtual void Declare(Arguments& arguments) = 0;
+  // An error with an empty message fails the program in silence.
+  virtual Status Run(const Globals& globals) const = 0;
+};
+
+}  // namespace weightd::cli

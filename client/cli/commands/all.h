@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "client/cli/command.h"
+
+namespace weightd::cli {
+
+std::unique_ptr<Command> LoadCommand();
+std::unique_ptr<Command> UnloadCommand();
+std::unique_ptr<Command> StatusCommand();
+std::unique_ptr<Command> TensorsCommand();
+std::unique_ptr<Command> MetadataCommand();
+std::unique_ptr<Command> CatCommand();
+std::unique_ptr<Command> PathCommand();
+std::unique_ptr<Command> WatchCommand();
+
+// In the order that --help lists them.
+inline auto AllCommands() {
+  return std::array{LoadCommand(),     UnloadCommand(), StatusCommand(), TensorsCommand(),
+                    MetadataCommand(), CatCommand(),    PathCommand(),   WatchCommand()};
+}
+
+}  // namespace weightd::cli

@@ -1,0 +1,103 @@
+#include <chrono>
+#include "client/cli/commands/all.h"
+#include "client/cli/daemon.h"
+#include "client/cli/describe.h"
+#include "client/cli/json.h"
+#include "client/cli/output.h"
+#include "client/cli/progress_bar.h"
+#include "common/base/size.h"
+#include "common/base/text.h"
+#include "common/os/locate.h"
+#include "common/wire/descriptors.h"
+
+namespace weightd::cli {
+namespace {
+
+constexpr const char* kDetails = R"(Returns when the model is warm. Ctrl-C cancels the load.
+A model that already has the name is replaced once the new one is warm.
+
+Backings:
+  map    your own files, kept in the page cache
+  copy   a read-only copy in the daemon's store, safe from changes to the source
+  auto   map, unless the source is better copied; `weightctl status MODEL` says why
+
+Examples:
+  weightctl load ./models/gpt2
+  weightctl load model.safetensors --name chat --backing copy)";
+
+v1::Backing BackingNamed(std::string_view word) {
+  if (word == "map") return v1::BACKING_MAP;
+  return word == "copy" ? v1::BACKING_COPY : v1::BACKING_AUTO;
+}
+
+class Load final : public Command {
+ public:
+  Help help() const override { return {"load", "Load a model and keep it warm", kDetails}; }
+
+  void Declare(Arguments& arguments) override {
+    arguments.Required("SOURCE", source_, "A weight file, or a folder that holds a model");
+    arguments.Option("--name", "NAME", name_, "What to call it (default: after the source)");
+    arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
+                     "Where the weights are held (default: auto)");
+    arguments.Option("--variant", "TAG", variant_,
+                     "Which weights, if the folder has several: fp16, or a file name");
+    arguments.Flag("--raw", raw_, "Serve a file whole, as one tensor named \"data\"");
+    arguments.Flag("--json", json_, "Print the model as JSON");
+    arguments.Flag("-q,--quiet", quiet_, "Print no progress, summary or notes");
+  }
+
+  Status Run(const Globals& globals) const override {
+    const v1::LoadRequest request = TRY(Request());
+    const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kChange));
+    const auto start = std::chrono::steady_clock::now();
+    const v1::Model model = TRY(Await(daemon, request));
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+    if (json_) TRY(Print(JsonLine(model)));
+    if (quiet_) return {};
+    if (!json_) {
+      TRY(Print(fmt::format("Loaded {}: {}, {}, {} backing, in {:.2f} s\n", Printable(model.name()),
+                            CountOf(model.tensor_count(), "tensor"), FormatSize(model.bytes()),
+                            Describe(model.backing()), elapsed.count())));
+    }
+    for (const v1::Note& note : model.notes()) Tell(Describe(note));
+    return {};
+  }
+
+ private:
+  Result<v1::LoadRequest> Request() const {
+    Source source = TRY(os::Locate(source_));
+    source.variant = ToUtf8(variant_);
+    source.raw = raw_;
+    v1::LoadRequest request;
+    *request.mutable_source() = wire::Encode(source);
+    request.set_name(ToUtf8(name_));
+    request.set_backing(BackingNamed(backing_));
+    return request;
+  }
+
+  Result<v1::Model> Await(const Daemon& daemon, const v1::LoadRequest& request) const {
+    ProgressBar bar;
+    return daemon.Load(request, [&](const v1::Progress& progress) {
+      if (!quiet_) {
+        bar.Update(EnumWord(v1::Progress::Stage_Name(progress.stage())), progress.done_bytes(),
+                   progress.total_bytes());
+      }
+      return Status();
+    });
+  }
+
+  std::string source_;
+  std::string name_;
+  std::string backing_;
+  std::string variant_;
+  bool raw_ = false;
+  bool json_ = false;
+  bool quiet_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> LoadCommand() { return std::make_unique<Load>(); }
+
+}  // namespace weightd::cli

@@ -1,0 +1,44 @@
+#include "client/cli/commands/all.h"
+#include "client/cli/daemon.h"
+#include "client/cli/output.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
+
+namespace weightd::cli {
+namespace {
+
+constexpr const char* kDetails =
+    R"~(An engine that maps the files at this path shares the warm weights.
+
+Example:
+  my-engine --model "$(weightctl path gpt2)")~";
+
+class Path final : public Command {
+ public:
+  Help help() const override {
+    return {"path", "Print the path to give an engine that knows nothing of weightd", kDetails};
+  }
+
+  void Declare(Arguments& arguments) override {
+    arguments.Required("MODEL", model_, "The model's name");
+  }
+
+  Status Run(const Globals& globals) const override {
+    const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
+    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_));
+    if (status.models().empty()) {
+      return Fail(Code::kNotFound, "{} is not loaded; see `weightctl status`", Quoted(model_));
+    }
+    const std::string& path = status.models(0).path();
+    return Print((os::TerminalColumns(os::Stream::kOutput) ? Printable(path) : path) + "\n");
+  }
+
+ private:
+  std::string model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> PathCommand() { return std::make_unique<Path>(); }
+
+}  // namespace weightd::cli

@@ -1,0 +1,47 @@
+#include "client/cli/commands/all.h"
+#include "client/cli/daemon.h"
+#include "client/cli/json.h"
+#include "client/cli/output.h"
+#include "client/cli/status_view.h"
+
+namespace weightd::cli {
+namespace {
+
+constexpr const char* kDetails = R"(The columns give the share of each model that is
+  RESIDENT   in memory now
+  LOCKED     safe from being pushed out
+  HUGE       on 2 MiB pages, which make attaching fast
+
+Examples:
+  weightctl status
+  weightctl status gpt2
+  weightctl status --json | jq -r '.models[].name')";
+
+class ShowStatus final : public Command {
+ public:
+  Help help() const override {
+    return {"status", "Show the models and the budget, or one model in detail", kDetails};
+  }
+
+  void Declare(Arguments& arguments) override {
+    arguments.Optional("MODEL", model_, "Show only this model, with its clients and notes");
+    arguments.Flag("--json", json_, "Print JSON");
+  }
+
+  Status Run(const Globals& globals) const override {
+    const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
+    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_));
+    if (json_) return Print(JsonLine(status));
+    return Print(model_.empty() ? Overview(status) : Details(status));
+  }
+
+ private:
+  std::string model_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> StatusCommand() { return std::make_unique<ShowStatus>(); }
+
+}  // namespace weightd::cli

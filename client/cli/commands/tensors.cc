@@ -1,0 +1,48 @@
+#include "client/cli/commands/all.h"
+#include "client/cli/daemon.h"
+#include "client/cli/json.h"
+#include "client/cli/output.h"
+#include "client/cli/tensor_table.h"
+#include "common/base/text.h"
+
+namespace weightd::cli {
+namespace {
+
+constexpr const char* kDetails = R"(Shapes are row-major. JSON adds strides, offsets and alignment.
+
+Examples:
+  weightctl tensors gpt2
+  weightctl tensors gpt2 'h.?.attn.*' --json)";
+
+class Tensors final : public Command {
+ public:
+  Help help() const override { return {"tensors", "List a model's tensors", kDetails}; }
+
+  void Declare(Arguments& arguments) override {
+    arguments.Required("MODEL", model_, "The model's name");
+    arguments.Optional("GLOB", glob_, "Only names that match: * is any text, ? any one byte");
+    arguments.Flag("--json", json_, "Print JSON");
+  }
+
+  Status Run(const Globals& globals) const override {
+    const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
+    const v1::ListTensorsResponse list = TRY(daemon.ListTensors(model_, glob_));
+    if (json_) return Print(JsonLine(list, v1::ListTensorsResponse::kTensorsFieldNumber));
+    if (list.tensors().empty() && !glob_.empty()) {
+      Tell(fmt::format("No tensor of {} matches {}.\n", Quoted(model_), Quoted(glob_)));
+      return {};
+    }
+    return Print(TensorTable(list.tensors()));
+  }
+
+ private:
+  std::string model_;
+  std::string glob_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> TensorsCommand() { return std::make_unique<Tensors>(); }
+
+}  // namespace weightd::cli

@@ -1,0 +1,193 @@
+#include "client/cli/daemon.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+
+#include "common/base/text.h"
+#include "common/os/paths.h"
+#include "common/os/socket.h"
+#include "weightd/v1/service.grpc.pb.h"
+
+namespace weightd::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Admin = v1::Admin::Stub;
+using Models = v1::Models::Stub;
+
+constexpr std::chrono::seconds kConnectTimeout(5);
+constexpr std::chrono::seconds kCallTimeout(30);
+
+std::shared_ptr<grpc::Channel> OpenChannel(const fs::path& socket) {
+  // gRPC reads the address as a URI, in which a path's ?, # and % would mean something else.
+  std::string uri = "unix:";
+  for (const char byte : socket.string()) uri += fmt::format("%{:02X}", static_cast<uint8_t>(byte));
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // Error messages travel as metadata.
+  arguments.SetMaxReceiveMessageSize(-1);
+  return grpc::CreateCustomChannel(uri, grpc::InsecureChannelCredentials(), arguments);
+}
+
+Code CodeOf(grpc::StatusCode code) {
+  switch (code) {
+    case grpc::INVALID_ARGUMENT:
+      return Code::kInvalid;
+    case grpc::NOT_FOUND:
+      return Code::kNotFound;
+    case grpc::PERMISSION_DENIED:
+      return Code::kDenied;
+    case grpc::RESOURCE_EXHAUSTED:
+      return Code::kNoRoom;
+    case grpc::ABORTED:
+    case grpc::ALREADY_EXISTS:
+      return Code::kConflict;
+    default:
+      return Code::kSystem;
+  }
+}
+
+// Protobuf refuses a string that is not UTF-8. Escaped, such a name is simply not found.
+template <typename Request>
+Request About(std::string_view name) {
+  Request request;
+  request.set_name(ToUtf8(name));
+  return request;
+}
+
+}  // namespace
+
+class Daemon::Channel {
+ public:
+  explicit Channel(const fs::path& socket)
+      : where_(Quoted(socket.string())), channel_(OpenChannel(socket)) {}
+
+  // The kernel accepts connections for a stopped process, so only a reply proves it alive.
+  Status AwaitGreeting() const {
+    if (channel_->WaitForConnected(std::chrono::system_clock::now() + kConnectTimeout)) return {};
+    return NoAnswer(kConnectTimeout);
+  }
+
+  template <typename Stub, typename Request, typename Response>
+  Result<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                     Response*),
+                        const Request& request) const {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
+    Response response;
+    TRY(Explain((Stub(channel_).*method)(&context, request, &response)));
+    return response;
+  }
+
+  template <typename Response, typename Stub, typename Reader, typename Request>
+  Status Stream(Reader (Stub::*method)(grpc::ClientContext*, const Request&),
+                const Request& request, const Sink<Response>& sink) const {
+    grpc::ClientContext context;
+    Stub stub(channel_);
+    const Reader reader = (stub.*method)(&context, request);
+    Status taken;
+    for (Response response; reader->Read(&response);) {
+      if (taken.ok()) taken = sink(response);
+      if (!taken.ok()) context.TryCancel();
+    }
+    const grpc::Status status = reader->Finish();
+    return taken.ok() ? Explain(status) : taken;
+  }
+
+  Error Gone(std::string_view detail) const {
+    return Fail(Code::kUnavailable, "the daemon at {} went away ({}); its log may say why", where_,
+                detail);
+  }
+
+ private:
+  Error NoAnswer(std::chrono::seconds waited) const {
+    return Fail(Code::kTimeout,
+                "the daemon at {} did not answer within {} s; check whether its process is stopped",
+                where_, waited.count());
+  }
+
+  // The daemon's own errors are complete as they are; those of the transport are not.
+  Status Explain(const grpc::Status& status) const {
+    const std::string& message = status.error_message();
+    switch (status.error_code()) {
+      case grpc::OK:
+        return {};
+      case grpc::DEADLINE_EXCEEDED:
+        return NoAnswer(kCallTimeout);
+      case grpc::UNAVAILABLE:
+        return Gone(message);
+      case grpc::CANCELLED:
+        return Fail(Code::kCancelled, "the daemon at {} ended the request: {}", where_, message);
+      default:
+        if (!message.empty()) return Error{CodeOf(status.error_code()), message};
+        return Fail(Code::kProtocol,
+                    "the daemon at {} answered with gRPC status {}; it may be older than weightctl",
+                    where_, static_cast<int>(status.error_code()));
+    }
+  }
+
+  std::string where_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+Result<Daemon> Daemon::Connect(const Globals& globals, Intent intent) {
+  const std::vector<fs::path> folders = globals.runtime_dir.empty()
+                                            ? os::RuntimeFoldersToSearch()
+                                            : std::vector<fs::path>{globals.runtime_dir};
+  const std::string_view name = intent == Intent::kRead ? os::kStatusSocket : os::kAdminSocket;
+  const os::Deadline deadline = std::chrono::steady_clock::now() + kConnectTimeout;
+  const fs::path socket = TRY(os::FindDaemon(folders, name, deadline)).socket;
+  auto channel = std::make_shared<const Channel>(socket);
+  TRY(channel->AwaitGreeting());
+  return Daemon(std::move(channel));
+}
+
+Result<v1::GetStatusResponse> Daemon::GetStatus(std::string_view name) const {
+  return channel_->Call(&Models::GetStatus, About<v1::GetStatusRequest>(name));
+}
+
+Result<v1::GetMetadataResponse> Daemon::GetMetadata(std::string_view name) const {
+  return channel_->Call(&Models::GetMetadata, About<v1::GetMetadataRequest>(name));
+}
+
+Result<v1::ListTensorsResponse> Daemon::ListTensors(std::string_view name,
+                                                    std::string_view glob) const {
+  auto request = About<v1::ListTensorsRequest>(name);
+  request.set_glob(ToUtf8(glob));
+  request.set_page_size(10'000);
+  v1::ListTensorsResponse all;
+  do {
+    v1::ListTensorsResponse page = TRY(channel_->Call(&Models::ListTensors, request));
+    for (v1::Tensor& tensor : *page.mutable_tensors()) *all.add_tensors() = std::move(tensor);
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return all;
+}
+
+Status Daemon::Watch(std::string_view name, const Sink<v1::Event>& sink) const {
+  TRY(channel_->Stream<v1::Event>(&Models::Watch, About<v1::WatchRequest>(name), sink));
+  return channel_->Gone("it ended the watch");
+}
+
+Result<v1::Model> Daemon::Load(const v1::LoadRequest& request,
+                               const Sink<v1::Progress>& sink) const {
+  std::optional<v1::Model> model;
+  const auto take = [&](const v1::LoadResponse& response) {
+    if (response.has_model()) model = response.model();
+    return response.has_progress() ? sink(response.progress()) : Status();
+  };
+  TRY(channel_->Stream<v1::LoadResponse>(&Admin::Load, request, take));
+  if (!model) return channel_->Gone("it ended the load without a model");
+  return *std::move(model);
+}
+
+Result<v1::UnloadResponse> Daemon::Unload(std::string_view name) const {
+  return channel_->Call(&Admin::Unload, About<v1::UnloadRequest>(name));
+}
+
+}  // namespace weightd::cli

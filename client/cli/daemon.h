@@ -1,0 +1,46 @@
+// The daemon's gRPC services as plain calls, so that only one file includes gRPC.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "client/cli/command.h"
+#include "common/base/result.h"
+#include "weightd/v1/service.pb.h"
+
+namespace weightd::cli {
+
+class Daemon {
+ public:
+  enum class Intent : uint8_t { kRead, kChange };
+
+  // Receives each message of a stream. An error cancels the call and becomes its result.
+  template <typename Message>
+  using Sink = std::function<Status(const Message&)>;
+
+  // Fails unless a daemon answers on the socket that `intent` needs.
+  static Result<Daemon> Connect(const Globals& globals, Intent intent);
+
+  // All models when `name` is empty.
+  Result<v1::GetStatusResponse> GetStatus(std::string_view name) const;
+  Result<v1::GetMetadataResponse> GetMetadata(std::string_view name) const;
+  // Gathers every page. An empty `glob` matches all tensors.
+  Result<v1::ListTensorsResponse> ListTensors(std::string_view name, std::string_view glob) const;
+  // Returns only when the daemon or `sink` ends it.
+  Status Watch(std::string_view name, const Sink<v1::Event>& sink) const;
+
+  // The daemon cancels the load if this process dies, so Ctrl-C needs no handler.
+  Result<v1::Model> Load(const v1::LoadRequest& request, const Sink<v1::Progress>& sink) const;
+  Result<v1::UnloadResponse> Unload(std::string_view name) const;
+
+ private:
+  class Channel;
+
+  explicit Daemon(std::shared_ptr<const Channel> channel) : channel_(std::move(channel)) {}
+
+  std::shared_ptr<const Channel> channel_;
+};
+
+}  // namespace weightd::cli

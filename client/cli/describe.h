@@ -1,0 +1,27 @@
+// The words that several commands use for the parts of a model.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "weightd/v1/model.pb.h"
+
+namespace weightd::cli {
+
+// Rounds down, so that "100%" means all of it.
+std::string Percent(uint64_t part, uint64_t whole);
+
+// "45s", "12m05s", "3h20m", "2d04h".
+std::string Duration(uint64_t seconds);
+
+// An enum value as people type it: "KIND_LOAD_FAILED" is "load-failed".
+std::string EnumWord(std::string_view value_name);
+
+std::string Describe(v1::Backing backing);
+std::string Describe(const v1::Source& source);
+
+// Printable lines: the message, then its remedy. `models` says whom it concerns, if not empty.
+std::string Describe(const v1::Note& note, std::string_view models = {});
+
+}  // namespace weightd::cli

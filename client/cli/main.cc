@@ -1,0 +1,122 @@
+// Parses the command line and runs one command.
+#include <CLI/CLI.hpp>
+#include <exception>
+
+#include "client/cli/commands/all.h"
+#include "client/cli/output.h"
+#include "common/base/text.h"
+
+namespace weightd::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;
+
+constexpr const char* kExamples = R"(Examples:
+  weightctl load ./models/gpt2     warm a model, and name it after its folder
+  weightctl status                 see what is loaded, and who uses it
+  weightctl tensors gpt2 'h.0.*'   list some of its tensors
+  weightctl load --help            learn more about a command)";
+
+class Subcommand final : public Arguments {
+ public:
+  explicit Subcommand(CLI::App& app) : app_(app) {}
+
+  void Required(const char* name, std::string& value, const char* help) override {
+    app_.add_option(name, value, help)->required()->check(NotEmpty)->option_text(" ");
+  }
+  void RequiredText(const char* name, std::string& value, const char* help) override {
+    app_.add_option(name, value, help)->required()->option_text(" ");
+  }
+  void Optional(const char* name, std::string& value, const char* help) override {
+    app_.add_option(name, value, help)->check(NotEmpty)->option_text(" ");
+  }
+  void Flag(const char* name, bool& value, const char* help) override {
+    app_.add_flag(name, value, help);
+  }
+  void Option(const char* name, const char* placeholder, std::string& value,
+              const char* help) override {
+    app_.add_option(name, value, help)->check(NotEmpty)->option_text(placeholder);
+  }
+  void Choice(const char* name, std::vector<std::string> choices, std::string& value,
+              const char* help) override {
+    const std::string placeholder = CLI::detail::join(choices, "|");
+    app_.add_option(name, value, help)
+        ->check(CLI::IsMember(std::move(choices)))
+        ->option_text(placeholder);
+  }
+
+ private:
+  // An unset shell variable must not turn one model into all of them.
+  static std::string NotEmpty(const std::string& text) { return text.empty() ? "is empty" : ""; }
+
+  CLI::App& app_;
+};
+
+void DeclareGlobals(Arguments& arguments, Globals& globals) {
+  arguments.Option("--runtime-dir", "DIR", globals.runtime_dir,
+                   "The daemon's runtime folder; overrides WEIGHTD_RUNTIME_DIR");
+}
+
+int Complain(std::string_view message, int exit_code) {
+  if (!message.empty()) Tell(fmt::format("weightctl: {}\n", Printable(message)));
+  return exit_code;
+}
+
+int ComplainOfUsage(const CLI::App& app, std::string_view problem) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+  return Complain(fmt::format("{}; see `weightctl {}--help`", problem, command), kBadUsage);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Loads and inspects the models that weightd keeps warm.", "weightctl");
+  app.set_version_flag("--version", "weightctl " WEIGHTD_VERSION, "Print the version and exit");
+  app.require_subcommand(0, 1);
+  app.footer(kExamples);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("Positionals", "Arguments");
+
+  Globals globals;
+  Subcommand top(app);
+  DeclareGlobals(top, globals);
+  const auto commands = AllCommands();
+  for (const auto& command : commands) {
+    const Help help = command->help();
+    Subcommand arguments(
+        *app.add_subcommand(help.name, help.summary)->group("Commands")->footer(help.details));
+    command->Declare(arguments);
+    DeclareGlobals(arguments, globals);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<std::string> unknown = app.remaining();
+    if (app.get_subcommands().empty() && !unknown.empty() && !unknown.front().starts_with('-')) {
+      return ComplainOfUsage(app, fmt::format("{} is not a command", Quoted(unknown.front())));
+    }
+    return ComplainOfUsage(app, error.what());
+  }
+
+  for (const auto& command : commands) {
+    if (!app.got_subcommand(command->help().name)) continue;
+    const Status status = command->Run(globals);
+    return status.ok() ? 0 : Complain(status.error().message, kFailure);
+  }
+  Tell(app.help());
+  return kBadUsage;
+}
+
+}  // namespace
+}  // namespace weightd::cli
+
+int main(int argc, char** argv) {
+  try {
+    return weightd::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    return weightd::cli::Complain(error.what(), weightd::cli::kFailure);
+  }
+}
