@@ -8,11 +8,11 @@
 #include "common/os/process.h"
 
 namespace weightd::os {
-namespace {
 
 namespace fs = std::filesystem;
 
-Result<std::string> Absolute(std::string text) {
+Result<std::string> AbsolutePath(std::string text) {
+  if (text.empty()) return Fail(Code::kInvalid, "the path is empty");
   if (text == "~" || text.starts_with("~/")) text.replace(0, 1, HomeFolder().string());
   std::error_code error;
   const fs::path given = fs::absolute(text, error);
@@ -31,11 +31,9 @@ Result<std::string> Absolute(std::string text) {
   return path.string();
 }
 
-}  // namespace
-
 Result<Source> Locate(std::string_view text) {
   if (text.empty()) return Fail(Code::kInvalid, "the source is empty; name a file or a folder");
-  return Source{.location = TRY(Absolute(std::string(text)))};
+  return Source{.location = TRY(AbsolutePath(std::string(text)))};
 }
 
 }  // namespace weightd::os

@@ -1,0 +1,3 @@
+weightd_layer(weightd_memory
+  SOURCES copier.cc huge_warmer.cc image.cc job.cc load.cc store.cc
+  PUBLIC weightd_formats fmt::fmt Threads::Threads)

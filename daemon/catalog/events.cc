@@ -1,0 +1,53 @@
+#include "daemon/catalog/events.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace weightd::catalog {
+namespace {
+
+spdlog::level::level_enum LevelOf(v1::Event::Kind kind) {
+  switch (kind) {
+    case v1::Event::KIND_ATTACHED:
+    case v1::Event::KIND_DETACHED:
+      return spdlog::level::debug;
+    case v1::Event::KIND_LOAD_FAILED:
+      return spdlog::level::warn;
+    default:
+      return spdlog::level::info;
+  }
+}
+
+}  // namespace
+
+v1::Event Events::Make(v1::Event::Kind kind, std::string_view name, std::string_view version,
+                       std::string_view detail) {
+  v1::Event event;
+  event.set_kind(kind);
+  event.set_name(std::string(name));
+  event.set_version(std::string(version));
+  event.set_detail(Printable(detail));
+  return event;
+}
+
+Id Events::Add(Watcher watcher) {
+  watchers_.emplace(++last_id_, std::move(watcher));
+  return last_id_;
+}
+
+void Events::Emit(v1::Event::Kind kind, std::string_view name, std::string_view version,
+                  std::string_view detail) const {
+  const v1::Event event = Make(kind, name, version, detail);
+  if (spdlog::should_log(LevelOf(kind))) {
+    std::string what = Lowercase(v1::Event::Kind_Name(kind)).substr(sizeof "KIND");
+    std::ranges::replace(what, '_', ' ');
+    spdlog::log(LevelOf(kind), "{}{}{}{}", what, name.empty() ? "" : " " + Quoted(name),
+                detail.empty() ? "" : ": ", event.detail());
+  }
+  for (const auto& [id, watcher] : watchers_) watcher(event);
+}
+
+}  // namespace weightd::catalog

@@ -1,0 +1,53 @@
+#include "daemon/catalog/inspection.h"
+
+#include <xxhash.h>
+
+#include "common/base/text.h"
+#include "common/os/mapping.h"
+#include "common/wire/descriptors.h"
+
+namespace weightd::catalog {
+namespace {
+
+std::string Describe(const formats::SourceFile& file) {
+  const os::FileIdentity& id = file.identity;
+  return fmt::format("{} {} {} {} {} {}\n", id.device, id.inode, id.born_ns, id.bytes,
+                     id.modified_ns, file.part.prefix);
+}
+
+std::string Digest(std::string_view text) {
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+}  // namespace
+
+Result<Inspection> Inspect(const v1::Source& source) {
+  Inspection inspection{TRY(formats::Open(wire::Decode(source)))};
+  const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
+  SourceFacts& facts = inspection.facts;
+
+  std::string mapped = checkpoint.format;
+  for (size_t i = 0; i < checkpoint.files.size(); ++i) {
+    const os::File& file = inspection.source.files[i];
+    mapped += Describe(checkpoint.files[i]);
+    facts.remote |= file.medium() == os::Medium::kRemote;
+    const Result<os::Mapping> trial = os::Mapping::Map(file, 1, os::Access::kRead)
+                                          .About(Printable(checkpoint.files[i].part.path.string()));
+    if (!trial.ok()) facts.unmappable_because = trial.error().message;
+  }
+  facts.mapped_bytes = checkpoint.Bytes();
+
+  // A copy is a folder, so its files' names and its side files are part of what it is.
+  std::string copied = "copy " + mapped;
+  for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
+    for (const formats::SourceFile& file : *files) {
+      copied += file.part.name + Describe(file);
+      facts.copied_bytes += file.identity.bytes;
+    }
+  }
+  inspection.mapped_id = Digest(mapped);
+  inspection.copied_id = Digest(copied);
+  return inspection;
+}
+
+}  // namespace weightd::catalog

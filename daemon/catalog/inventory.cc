@@ -1,0 +1,49 @@
+#include "daemon/catalog/inventory.h"
+
+#include <algorithm>
+
+#include "common/base/source.h"
+#include "common/base/text.h"
+
+namespace weightd::catalog {
+
+Result<const Model*> Inventory::FindModel(std::string_view name) const {
+  if (const auto found = models.find(name); found != models.end()) return &found->second;
+  std::vector<std::string> names;
+  names.reserve(models.size());
+  for (const auto& [loaded, model] : models) names.push_back(loaded);
+  return Fail(Code::kNotFound, "no model is named {} ({}); load it with `weightctl load`",
+              Quoted(name), names.empty() ? "none is loaded" : "loaded: " + ListOf(names));
+}
+
+std::shared_ptr<Version> Inventory::FindVersion(std::string_view id) const {
+  const auto found = std::ranges::find_if(versions, [&](const auto& version) {
+    return version->id == id && version->phase != Version::Phase::kLeaving;
+  });
+  return found == versions.end() ? nullptr : *found;
+}
+
+bool Inventory::IsNamed(const Version& version) const {
+  return std::ranges::any_of(
+      models, [&](const auto& named) { return named.second.version.get() == &version; });
+}
+
+uint64_t Inventory::ChargedBytes() const {
+  uint64_t bytes = 0;
+  for (const auto& version : versions) bytes += version->charged_bytes;
+  return bytes;
+}
+
+Status CheckModelName(std::string_view name) {
+  constexpr size_t kLongest = 200;
+  std::string fault;
+  if (name.empty()) fault = "is empty";
+  if (name.size() > kLongest) fault = fmt::format("is longer than {} bytes", kLongest);
+  if (Printable(name) != name) fault = "holds control characters";
+  if (LooksLikeSource(name)) fault = "would be taken for a path or a source";
+  if (fault.empty()) return {};
+  return Fail(Code::kInvalid, "the model name {} {}; give another with --name", Quoted(name),
+              fault);
+}
+
+}  // namespace weightd::catalog

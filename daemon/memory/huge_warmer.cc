@@ -1,0 +1,69 @@
+#include "daemon/memory/huge_warmer.h"
+
+#include "common/os/page_table.h"
+
+namespace weightd::memory {
+namespace {
+
+// Faults in the first page of a 2 MiB block. Only a huge page brings the last one with it.
+Result<bool> FaultsInHuge(const os::Mapping& mapping, uint64_t block) {
+  TRY(mapping.Populate({block, os::PageBytes()}));
+  const Result<bool> whole = os::IsMapped(mapping.data() + block + os::kHugePageBytes - 1);
+  return !whole.ok() || *whole;  // With no way to tell, leave the cache as it is.
+}
+
+}  // namespace
+
+Status HugeWarmer::Warm(size_t segment) {
+  const auto [file, range] = image_.segments()[segment];
+  for (uint64_t block = range.offset; block + os::kHugePageBytes <= range.end();
+       block += os::kHugePageBytes) {
+    TRY(MakeHuge(image_.files()[file], {block, range.end() - block}));
+  }
+  return image_.Populate(segment);
+}
+
+Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_segment) {
+  const Range block{rest_of_segment.offset, os::kHugePageBytes};
+  if (TRY(FaultsInHuge(mapped.mapping, block.offset))) {
+    ++huge_;
+    return {};
+  }
+  if (!WorthRereading()) return {};
+  if (mapped.medium == os::Medium::kMemory) {  // There is no drive to read it from again.
+    ++(mapped.mapping.Collapse(block).ok() ? huge_ : reread_small_);
+    return {};
+  }
+
+  // Once this is known to work, take the rest of the segment too, so that it is read in one go.
+  const Range dropped = huge_ > 0 ? rest_of_segment : block;
+  mapped.mapping.Forget(dropped);
+  mapped.file.DropFromCache(dropped);
+  const uint64_t faults = os::MajorFaults();
+  if (TRY(FaultsInHuge(mapped.mapping, block.offset))) {
+    ++huge_;
+  } else {
+    ++(os::MajorFaults() > faults ? reread_small_ : held_by_others_);
+  }
+  return {};
+}
+
+bool HugeWarmer::WorthRereading() const { return reread_small_ < 4 + huge_ / 8; }
+
+Note HugeWarmer::ExplainSmallPages(uint64_t small_bytes) const {
+  const std::string fact =
+      fmt::format("{} is on small pages, which slows attaching", FormatSize(small_bytes));
+  if (held_by_others_ > reread_small_) {
+    return {"huge-pages", fact + ": another process already maps it that way",
+            "load the model before its engines start, or use --backing copy"};
+  }
+  if (huge_ > 0) {
+    return {"huge-pages", fact + ": the kernel ran short of free huge pages",
+            "load models early, before memory is fragmented"};
+  }
+  return {"huge-pages", fact + ": this kernel and file system gave no huge pages for it",
+          "use --backing copy, or a file system with large folios (XFS; ext4 from Linux 6.16) "
+          "with transparent_hugepage=madvise"};
+}
+
+}  // namespace weightd::memory

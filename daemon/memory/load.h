@@ -1,0 +1,36 @@
+// Makes a checkpoint resident. These block for as long as the drive takes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "common/base/note.h"
+#include "common/base/result.h"
+#include "common/formats/checkpoint.h"
+#include "daemon/memory/image.h"
+#include "daemon/memory/job.h"
+#include "daemon/memory/store.h"
+
+namespace weightd::memory {
+
+struct Resident {
+  std::unique_ptr<Store::Entry> entry;  // Null unless it is a copy.
+  std::unique_ptr<Image> image;
+  uint64_t huge_bytes = 0;
+  std::vector<Note> notes;  // What was not to be had, and how to get it.
+};
+
+struct LoadOrder {
+  std::string_view version;
+  const formats::OpenCheckpoint& source;
+  uint64_t floor_bytes;  // Fail before leaving the host with less available than this.
+  Job& job;
+};
+
+// A failure or a cancellation leaves nothing behind.
+Result<Resident> LoadMapped(const LoadOrder& order);
+Result<Resident> LoadCopy(const LoadOrder& order, Store& store);
+
+}  // namespace weightd::memory

@@ -1,0 +1,127 @@
+#include "daemon/memory/store.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/text.h"
+#include "common/os/file.h"
+
+namespace weightd::memory {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kMark = ".weightd-store";
+constexpr std::string_view kMarkText = "weightd store 1\n";
+constexpr std::string_view kStaging = "staging";
+constexpr std::string_view kVersions = "versions";
+constexpr std::string_view kModels = "models";
+constexpr std::array kSubfolders = {kModels, kVersions, kStaging};
+
+Status Check(const std::error_code& error, std::string_view action, const fs::path& path) {
+  if (!error) return {};
+  return Fail(error == std::errc::no_space_on_device ? Code::kNoRoom : Code::kSystem,
+              "cannot {} {}: {}", action, Quoted(path.string()), Lowercase(error.message()));
+}
+
+Status Mark(const fs::path& folder) {
+  std::vector<std::string> names = TRY(os::ListFolder(folder));
+  std::erase(names, "lost+found");
+  if (std::ranges::count(names, kMark) != 0) {
+    const std::string text = TRY(os::ReadSmallFile(folder / kMark, kKiB));
+    if (text == kMarkText) return {};
+    if (!text.empty()) {
+      return Fail(Code::kConflict,
+                  "it is marked {}, which this weightd does not know; run the newer weightd that "
+                  "made it, or choose another folder",
+                  Quoted(Trim(text)));
+    }
+    std::error_code reported_by_create;  // Its writer died half way.
+    fs::remove(folder / kMark, reported_by_create);
+  } else if (!names.empty()) {
+    return Fail(Code::kConflict,
+                "it holds {} and is not marked as a weightd store; choose an empty folder",
+                ListOf(names, 3));
+  }
+  return TRY(os::File::Create(folder / kMark)).WriteAt(0, std::as_bytes(std::span(kMarkText)));
+}
+
+// One file name for each model name, as readable as it can be: "org/name" gives "org+name".
+std::string FileNameOf(std::string_view name) {
+  std::string file;
+  for (const char c : name) {
+    if (c == '+' || c == '%' || (c == '.' && file.empty())) {
+      file += fmt::format("%{:02X}", static_cast<int>(c));
+    } else {
+      file += c == '/' ? '+' : c;
+    }
+  }
+  return file;
+}
+
+}  // namespace
+
+Store::Entry::~Entry() {
+  if (store_.keep_ && path_.parent_path().filename() == kVersions) return;
+  std::error_code cleared_at_next_start;
+  fs::remove_all(path_, cleared_at_next_start);
+}
+
+Status Store::Entry::Commit() {
+  fs::path complete = store_.folder_.path() / kVersions / path_.filename();
+  std::error_code error;
+  fs::rename(path_, complete, error);
+  TRY(Check(error, "rename", path_));
+  path_ = std::move(complete);
+  return {};
+}
+
+Result<std::unique_ptr<Store>> Store::Open(const fs::path& path) {
+  os::ClaimedFolder folder = TRY(os::ClaimedFolder::Claim(path));
+  TRY(Mark(path));
+  std::unique_ptr<Store> store(new Store(std::move(folder)));
+  store->Clear();
+  for (const std::string_view name : kSubfolders) {
+    std::error_code error;
+    fs::create_directory(path / name, error);
+    TRY(Check(error, "create", path / name));
+  }
+  return store;
+}
+
+Store::~Store() {
+  if (!keep_) Clear();
+}
+
+void Store::Clear() const {
+  std::error_code ignored;
+  for (const std::string_view name : kSubfolders) fs::remove_all(folder_.path() / name, ignored);
+}
+
+Result<std::unique_ptr<Store::Entry>> Store::Stage(std::string_view version) {
+  // The number keeps a version that is loaded again apart from its old entry, still being removed.
+  fs::path path = folder_.path() / kStaging / fmt::format("{}-{}", version, ++staged_);
+  std::error_code error;
+  fs::create_directory(path, error);
+  TRY(Check(error, "create", path));
+  return std::make_unique<Entry>(*this, std::move(path));
+}
+
+fs::path Store::LinkOf(std::string_view name) const {
+  return folder_.path() / kModels / FileNameOf(name);
+}
+
+Status Store::Link(std::string_view name, const fs::path& target) const {
+  // Relative inside the store, so that it also works where a container mounts it elsewhere.
+  const bool inside = target.parent_path() == folder_.path() / kVersions;
+  return os::ReplaceLink(LinkOf(name),
+                         inside ? fs::path("..") / kVersions / target.filename() : target)
+      .About(Printable(LinkOf(name).string()));
+}
+
+void Store::Unlink(std::string_view name) const {
+  std::error_code cleared_at_next_start;
+  fs::remove(LinkOf(name), cleared_at_next_start);
+}
+
+}  // namespace weightd::memory

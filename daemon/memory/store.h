@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "common/base/result.h"
+#include "common/os/folder.h"
+
+namespace weightd::memory {
+
+// The folder that holds the daemon's copies, and a stable path for every model:
+//
+//   .weightd-store    marks the folder as ours, and gives the layout's version
+//   staging/ENTRY/    being written
+//   versions/ENTRY/   complete, by rename from staging
+//   models/NAME       a link to an entry, or to the user's folder
+//
+// Nothing else in the folder is ever touched. Any thread may stage; one at a time may link.
+class Store {
+ public:
+  // A folder of the store, removed with this object. The store must outlive it.
+  class Entry {
+   public:
+    Entry(const Store& store, std::filesystem::path path) : store_(store), path_(std::move(path)) {}
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry();
+
+    const std::filesystem::path& path() const { return path_; }
+    Status Commit();
+
+   private:
+    const Store& store_;
+    std::filesystem::path path_;
+  };
+
+  // Clears what an earlier daemon left. Refuses a folder that holds files but has no mark.
+  static Result<std::unique_ptr<Store>> Open(const std::filesystem::path& path);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store();
+
+  const os::ClaimedFolder& folder() const { return folder_; }
+
+  Result<std::unique_ptr<Entry>> Stage(std::string_view version);
+
+  std::filesystem::path LinkOf(std::string_view name) const;
+  Status Link(std::string_view name, const std::filesystem::path& target) const;
+  void Unlink(std::string_view name) const;
+
+  // From now on, complete entries and links outlive their objects and the daemon.
+  void Keep() { keep_ = true; }
+
+ private:
+  explicit Store(os::ClaimedFolder folder) : folder_(std::move(folder)) {}
+
+  void Clear() const;
+
+  os::ClaimedFolder folder_;
+  std::atomic<uint64_t> staged_ = 0;
+  std::atomic<bool> keep_ = false;
+};
+
+}  // namespace weightd::memory

@@ -1,0 +1,161 @@
+#include "daemon/server/api.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "common/base/text.h"
+#include "common/wire/descriptors.h"
+
+namespace weightd::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint32_t kDefaultPageSize = 1000;
+constexpr size_t kPageBytes = kMiB;
+constexpr size_t kMaxQueuedEvents = 65536;
+constexpr auto kProgressPeriod = 100ms;
+constexpr auto kCancellationPeriod = 250ms;
+
+// A token is "VERSION:POSITION".
+Result<size_t> PositionOf(std::string_view token, std::string_view version) {
+  if (token.empty()) return size_t{0};
+  const size_t colon = token.find(':');
+  const std::optional<uint64_t> position = ParseNumber(token.substr(colon + 1));
+  if (colon == std::string_view::npos || !position) {
+    return Fail(Code::kInvalid, "{} is not a page token; pass on the one from the last page",
+                Quoted(token));
+  }
+  if (token.substr(0, colon) != version) {
+    return Fail(Code::kConflict, "the model was replaced since the last page; list it again");
+  }
+  return size_t{*position};
+}
+
+// Carries events from the loop, which must never wait, to a watcher, which may be slow.
+class EventQueue {
+ public:
+  void Push(const v1::Event& event) {
+    const std::scoped_lock lock(mutex_);
+    overflowed_ |= events_.size() == kMaxQueuedEvents;
+    if (!overflowed_) events_.push_back(event);
+    arrived_.notify_one();
+  }
+
+  Result<std::vector<v1::Event>> Take(catalog::Clock::duration patience) {
+    std::unique_lock lock(mutex_);
+    arrived_.wait_for(lock, patience, [&] { return !events_.empty(); });
+    if (overflowed_) return Fail(Code::kNoRoom, "this watcher fell too far behind; watch again");
+    return std::exchange(events_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::vector<v1::Event> events_;
+  bool overflowed_ = false;
+};
+
+Status Relay(EventQueue& queue, const Stream<v1::Event>& stream) {
+  while (!stream.cancelled()) {
+    for (const v1::Event& event : TRY(queue.Take(kCancellationPeriod))) {
+      if (!stream.write(event)) return {};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<catalog::Snapshot> Api::Find(const std::string& name) {
+  return loop_.Call([&] { return catalog_.Find(name); });
+}
+
+Result<v1::GetStatusResponse> Api::GetStatus(const v1::GetStatusRequest& request) {
+  return Await<v1::GetStatusResponse>(
+      [&](auto done) { catalog_.Report(request.name(), std::move(done)); });
+}
+
+Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& request) {
+  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const std::vector<formats::Tensor>& tensors = snapshot.content->checkpoint.tensors;
+  uint32_t wanted = request.page_size() != 0 ? request.page_size() : kDefaultPageSize;
+  size_t bytes = 0;
+  v1::ListTensorsResponse page;
+  for (size_t i = TRY(PositionOf(request.page_token(), snapshot.version)); i < tensors.size();
+       ++i) {
+    if (!request.glob().empty() && !MatchesGlob(request.glob(), tensors[i].name)) continue;
+    if (wanted-- == 0 || bytes >= kPageBytes) {
+      page.set_next_page_token(fmt::format("{}:{}", snapshot.version, i));
+      break;
+    }
+    v1::Tensor& tensor = *page.add_tensors();
+    wire::Encode(tensors[i], tensor);
+    bytes += tensor.ByteSizeLong();
+  }
+  return page;
+}
+
+Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& request) {
+  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const formats::Checkpoint& checkpoint = snapshot.content->checkpoint;
+  v1::GetMetadataResponse response;
+  for (const formats::SourceFile& file : checkpoint.files) {
+    *response.add_files() = wire::Encode(file);
+  }
+  response.mutable_metadata()->insert(checkpoint.metadata.begin(), checkpoint.metadata.end());
+  return response;
+}
+
+Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stream) {
+  EventQueue queue;
+  const catalog::Id watch = loop_.Call([&] {
+    return catalog_.Watch([&](const v1::Event& event) {
+      const bool for_all = request.name().empty() || event.kind() == v1::Event::KIND_SYNCED;
+      if (for_all || event.name() == request.name()) queue.Push(event);
+    });
+  });
+  Status outcome = Relay(queue, stream);
+  loop_.Call([&] { catalog_.Unwatch(watch); });
+  return outcome;
+}
+
+Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream) {
+  std::promise<Result<v1::GetStatusResponse>> promise;
+  std::future<Result<v1::GetStatusResponse>> outcome = promise.get_future();
+  const catalog::Id load = loop_.Call([&] {
+    // Reporting at once describes this load's model, whatever happens to its name next.
+    return catalog_.Load(
+        request, [this, promise = std::move(promise)](Result<std::string> name) mutable {
+          if (!name.ok()) return promise.set_value(name.error());
+          catalog_.Report(*name, [promise = std::move(promise)](auto status) mutable {
+            promise.set_value(std::move(status));
+          });
+        });
+  });
+
+  v1::LoadResponse response;
+  do {
+    const std::optional<v1::Progress> progress =
+        loop_.Call([&] { return catalog_.ProgressOf(load); });
+    if (!progress) break;
+    *response.mutable_progress() = *progress;
+    if (stream.cancelled() || !stream.write(response)) loop_.Call([&] { catalog_.Cancel(load); });
+  } while (outcome.wait_for(kProgressPeriod) != std::future_status::ready);
+
+  const v1::Model model = TRY(outcome.get()).models(0);
+  response.mutable_progress()->set_stage(v1::Progress::STAGE_READING);
+  response.mutable_progress()->set_done_bytes(model.bytes());
+  response.mutable_progress()->set_total_bytes(model.bytes());
+  stream.write(response);
+  *response.mutable_model() = model;
+  stream.write(response);
+  return {};
+}
+
+Result<v1::UnloadResponse> Api::Unload(const v1::UnloadRequest& request) {
+  return Await<v1::UnloadResponse>(
+      [&](auto done) { catalog_.Unload(request.name(), std::move(done)); });
+}
+
+}  // namespace weightd::server

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "common/base/result.h"
+#include "daemon/catalog/catalog.h"
+#include "daemon/server/event_loop.h"
+
+namespace weightd::server {
+
+// Accepts clients on the attach socket. Create and close it on the loop's thread, and destroy it
+// after the loop has stopped.
+class AttachServer {
+ public:
+  static Result<std::unique_ptr<AttachServer>> Listen(const std::filesystem::path& socket,
+                                                      EventLoop& loop, catalog::Catalog& catalog);
+  AttachServer() = default;
+  AttachServer(const AttachServer&) = delete;
+  AttachServer& operator=(const AttachServer&) = delete;
+  virtual ~AttachServer() = default;
+
+  // Stops accepting and ends every connection. Clients keep their mappings.
+  virtual void Close() = 0;
+};
+
+}  // namespace weightd::server

@@ -1,0 +1,226 @@
+#include "daemon/server/attach_session.h"
+
+#include <spdlog/spdlog.h>
+
+#include <boost/asio/as_tuple.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "common/base/frame.h"
+#include "common/base/text.h"
+#include "common/wire/descriptors.h"
+
+namespace weightd::server {
+namespace {
+
+namespace asio = boost::asio;
+using catalog::Clock;
+using namespace std::chrono_literals;
+
+constexpr auto kRequestPatience = 10s;
+constexpr auto kSendPatience = 60s;
+constexpr auto kProgressPeriod = 100ms;
+constexpr auto kWindow = 100ms;
+constexpr size_t kFramesPerWindow = 200;
+
+constexpr auto kAwait = asio::as_tuple(asio::use_awaitable);
+
+Error Gone() { return Fail(Code::kUnavailable, "the connection ended"); }
+
+std::string Framed(const v1::DaemonFrame& frame) { return Frame(frame.SerializeAsString()); }
+
+struct FileBatch {
+  std::string frame;
+  std::vector<os::File> files;
+};
+
+Result<FileBatch> ShareFiles(const catalog::Content& content, size_t first) {
+  const memory::Image& image = *content.resident.image;
+  FileBatch batch;
+  v1::DaemonFrame frame;
+  for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, image.files().size()); ++i) {
+    v1::Files::Entry& entry = *frame.mutable_files()->add_entries();
+    *entry.mutable_file() = wire::Encode(content.checkpoint.files[i]);
+    for (const Range range : image.WarmRanges(i)) {
+      v1::ByteRange& resident = *entry.add_resident();
+      resident.set_offset(range.offset);
+      resident.set_bytes(range.bytes);
+    }
+    batch.files.push_back(TRY(image.Share(i).About(Printable(entry.file().name()))));
+  }
+  batch.frame = Framed(frame);
+  return batch;
+}
+
+}  // namespace
+
+AttachSession::AttachSession(Socket socket, os::Peer peer, catalog::Catalog& catalog)
+    : socket_(std::move(socket)),
+      peer_(peer),
+      catalog_(catalog),
+      read_deadline_(socket_.get_executor()),
+      send_timer_(socket_.get_executor()) {}
+
+void AttachSession::Start(std::function<void()> on_end) {
+  on_end_ = std::move(on_end);
+  EndUnlessHeardFrom();
+  Spawn(Listen());
+}
+
+void AttachSession::Spawn(Async<Status> coroutine) {
+  asio::co_spawn(
+      socket_.get_executor(), std::move(coroutine),
+      [self = shared_from_this()](const std::exception_ptr& thrown, const Status& status) {
+        if (thrown) self->Refuse(Fail(Code::kSystem, "the daemon could not serve this"));
+        if (!status.ok()) self->Refuse(status.error());
+      });
+}
+
+void AttachSession::Refuse(const Error& error) {
+  if (socket_.is_open() && !mid_frame_) {
+    spdlog::debug("ending the connection of pid {}: {}", peer_.process_id, error.message);
+    v1::DaemonFrame frame;
+    frame.mutable_error()->set_code(static_cast<v1::ErrorCode>(error.code));
+    frame.mutable_error()->set_message(Printable(error.message));
+    (void)os::SendSome(socket_.native_handle(), Framed(frame));
+  }
+  End();
+}
+
+void AttachSession::End() {
+  if (!socket_.is_open()) return;
+  boost::system::error_code ignored;
+  (void)socket_.close(ignored);
+  read_deadline_.cancel();
+  send_timer_.cancel();
+  // A worker that timed out will try again, and should find its load further along.
+  if (!load_outlives_us_) catalog_.Cancel(load_);
+  if (lease_ != 0) catalog_.Detach(lease_);
+  if (on_end_) std::exchange(on_end_, {})();
+}
+
+void AttachSession::EndUnlessHeardFrom() {
+  read_deadline_.expires_after(kRequestPatience);
+  read_deadline_.async_wait([self = shared_from_this()](const boost::system::error_code& error) {
+    if (error || self->has_asked_) return;
+    self->Refuse(Fail(Code::kTimeout, "no request came within {} s", kRequestPatience.count()));
+  });
+}
+
+AttachSession::Async<Status> AttachSession::Listen() {
+  while (true) {
+    FramePrefix prefix{};
+    if (std::get<0>(co_await asio::async_read(socket_, asio::buffer(prefix), kAwait))) break;
+    const Result<uint32_t> bytes = PayloadBytes(prefix, kMaxClientFrameBytes);
+    if (!bytes.ok()) co_return bytes.error();
+    std::string payload(*bytes, '\0');
+    if (std::get<0>(co_await asio::async_read(socket_, asio::buffer(payload), kAwait))) break;
+    if (!socket_.is_open()) break;
+    if (Status handled = Handle(payload); !handled.ok()) co_return handled;
+    co_await Throttle();
+  }
+  End();
+  co_return Status();
+}
+
+// A peer that floods is left to fill its own socket buffer.
+AttachSession::Async<void> AttachSession::Throttle() {
+  if (Clock::now() - window_start_ > kWindow) {
+    window_start_ = Clock::now();
+    frames_in_window_ = 0;
+  }
+  if (++frames_in_window_ < kFramesPerWindow) co_return;
+  asio::steady_timer pause(socket_.get_executor(), window_start_ + kWindow);
+  co_await pause.async_wait(kAwait);
+}
+
+Status AttachSession::Handle(const std::string& payload) {
+  v1::ClientFrame frame;
+  if (!frame.ParseFromString(payload)) {
+    return Fail(Code::kProtocol, "that frame is not a weightd.v1.ClientFrame");
+  }
+  if (frame.has_cancel()) {
+    cancelled_ = true;
+    catalog_.Cancel(load_);
+  }
+  if (!frame.has_attach()) return {};
+  if (std::exchange(has_asked_, true)) {
+    return Fail(Code::kProtocol, "a connection serves one attach; open another for the next");
+  }
+  if (frame.attach().protocol() == 0) {
+    return Fail(Code::kProtocol, "the request gives no protocol; this daemon speaks {}",
+                kAttachProtocol);
+  }
+  read_deadline_.cancel();
+  Spawn(Serve(std::move(*frame.mutable_attach())));
+  return {};
+}
+
+AttachSession::Async<Status> AttachSession::Serve(v1::AttachRequest request) {
+  if (!socket_.is_open()) co_return Gone();
+  if (cancelled_) co_return Fail(Code::kCancelled, "the attach was cancelled");
+  load_outlives_us_ = request.has_load();
+  load_ = catalog_.Prepare(request, [weak = weak_from_this()](Result<std::string> name) {
+    if (const auto self = weak.lock()) {
+      self->loaded_ = std::move(name);
+      if (!self->mid_frame_) self->send_timer_.cancel();
+    }
+  });
+  while (!loaded_) {
+    v1::DaemonFrame frame;
+    *frame.mutable_progress() = catalog_.ProgressOf(load_).value_or(v1::Progress());
+    const std::string bytes = Framed(frame);
+    if (Status sent = co_await Send(bytes); !sent.ok()) co_return sent;
+    if (loaded_) break;
+    send_timer_.expires_after(kProgressPeriod);
+    co_await send_timer_.async_wait(kAwait);
+  }
+  if (!loaded_->ok()) co_return loaded_->error();
+  co_return co_await SendModel(**loaded_);
+}
+
+AttachSession::Async<Status> AttachSession::SendModel(std::string name) {
+  if (!socket_.is_open()) co_return Gone();
+  const Result<catalog::Attachment> attachment = catalog_.Attach(name, peer_);
+  if (!attachment.ok()) co_return attachment.error();
+  lease_ = attachment->lease;
+  const catalog::Content& content = *attachment->snapshot.content;
+
+  for (size_t first = 0; first < content.checkpoint.files.size(); first += kMaxFilesPerFrame) {
+    const Result<FileBatch> batch = ShareFiles(content, first);
+    if (!batch.ok()) co_return batch.error();
+    if (Status sent = co_await Send(batch->frame, batch->files); !sent.ok()) co_return sent;
+  }
+  if (Status sent = co_await Send(content.attach_frames); !sent.ok()) co_return sent;
+
+  v1::DaemonFrame frame;
+  frame.mutable_attached()->set_name(name);
+  frame.mutable_attached()->set_version(attachment->snapshot.version);
+  frame.mutable_attached()->set_format(content.checkpoint.format);
+  const std::string last = Framed(frame);
+  co_return co_await Send(last);
+}
+
+AttachSession::Async<Status> AttachSession::Send(std::string_view bytes,
+                                                 std::span<const os::File> files) {
+  while (!bytes.empty()) {
+    if (!socket_.is_open()) co_return Gone();
+    const Result<size_t> sent = os::SendSome(socket_.native_handle(), bytes, files);
+    if (!sent.ok()) co_return sent.error();
+    if (*sent > 0) files = {};
+    bytes.remove_prefix(*sent);
+    mid_frame_ = !bytes.empty();
+    if (!mid_frame_) break;
+
+    send_timer_.expires_after(kSendPatience);
+    send_timer_.async_wait([self = shared_from_this()](const boost::system::error_code& error) {
+      if (!error) self->End();
+    });
+    co_await socket_.async_wait(Socket::wait_write, kAwait);
+    send_timer_.cancel();
+  }
+  co_return Status();
+}
+
+}  // namespace weightd::server

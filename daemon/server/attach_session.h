@@ -1,0 +1,70 @@
+#pragma once
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/os/socket.h"
+#include "daemon/catalog/catalog.h"
+#include "weightd/v1/attach.pb.h"
+
+namespace weightd::server {
+
+// One connection to the attach socket, from its request to the end of its lease. It waits only on
+// Asio and buffers one frame, so a peer can stall or flood nothing but itself.
+class AttachSession : public std::enable_shared_from_this<AttachSession> {
+ public:
+  using Socket = boost::asio::local::stream_protocol::socket;
+
+  AttachSession(Socket socket, os::Peer peer, catalog::Catalog& catalog);
+
+  // `on_end` is called once, when the connection is over.
+  void Start(std::function<void()> on_end);
+  // Tells the peer why, if that can be done without waiting, and ends the connection.
+  void Refuse(const Error& error);
+  void End();
+
+  const os::Peer& peer() const { return peer_; }
+  bool has_asked() const { return has_asked_; }
+
+ private:
+  template <typename T>
+  using Async = boost::asio::awaitable<T>;
+
+  void Spawn(Async<Status> coroutine);
+  void EndUnlessHeardFrom();
+
+  Async<Status> Listen();
+  Async<void> Throttle();
+  Status Handle(const std::string& payload);
+
+  Async<Status> Serve(v1::AttachRequest request);
+  Async<Status> SendModel(std::string name);
+  Async<Status> Send(std::string_view bytes, std::span<const os::File> files = {});
+
+  Socket socket_;
+  os::Peer peer_;
+  catalog::Catalog& catalog_;
+  std::function<void()> on_end_;
+
+  boost::asio::steady_timer read_deadline_;
+  boost::asio::steady_timer send_timer_;
+  catalog::Clock::time_point window_start_;
+  size_t frames_in_window_ = 0;
+  bool has_asked_ = false;
+  bool mid_frame_ = false;
+
+  catalog::Id load_ = 0;
+  bool load_outlives_us_ = false;
+  bool cancelled_ = false;
+  std::optional<Result<std::string>> loaded_;
+  catalog::Id lease_ = 0;
+};
+
+}  // namespace weightd::server
