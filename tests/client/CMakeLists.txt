@@ -1,0 +1,7 @@
+weightd_layer(weightd_fake_daemon
+  SOURCES fake_daemon.cc
+  PUBLIC weightd::weightd weightd_os weightd_proto weightd_test_support)
+target_compile_options(weightd_fake_daemon PRIVATE -O0)
+
+weightd_unit_tests(client_tests SOURCES model_test.cc protocol_test.cc LIBRARIES weightd_fake_daemon)
+target_compile_options(client_tests PRIVATE -O0)

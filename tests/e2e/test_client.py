@@ -1,0 +1,45 @@
+"""The client library against a real daemon. tests/client covers what only a fake one can do."""
+
+import struct
+import subprocess
+
+import pytest
+from harness import TIMEOUT, Tensor, program, tensor, write_model, write_shards
+
+
+def example(daemon, name, *arguments):
+    command = [program(name), *arguments]
+    return subprocess.run(command, env=daemon.env, capture_output=True, text=True, timeout=TIMEOUT)
+
+
+@pytest.mark.parametrize("misalign", [0, 1])
+def test_reads_values_in_place(daemon, folder, backing, misalign):
+    values = Tensor("F32", [2, 2], struct.pack("<4f", 1, 2, 3, 4.5))
+    path = write_model(folder / "m.safetensors", {"w": values}, misalign=misalign)
+    daemon.load(path, "m", backing)
+    assert example(daemon, "sum_tensor", "m", "w").stdout == "10.5\n"
+    assert 'no tensor "x"' in example(daemon, "sum_tensor", "m", "x").stderr
+
+
+def test_a_source_is_loaded_once_on_demand_and_stays(daemon, folder):
+    path = write_model(folder / "m.safetensors", {"w": tensor(2, 3, dtype="BF16"), "s": tensor()})
+    for _ in range(2):
+        listed = example(daemon, "list_tensors", path)
+        assert sorted(listed.stdout.splitlines()) == ["s U8 []", "w BF16 [2, 3]"], listed.stderr
+    assert len(daemon.status().models) == 1
+
+
+def test_more_shards_than_the_client_may_have_open(daemon, folder):
+    daemon.load(write_shards(folder, {f"t{i}": tensor(8) for i in range(200)}, 200), "m")
+    command = ["prlimit", "--nofile=100", program("list_tensors"), "m"]
+    listed = subprocess.run(command, env=daemon.env, capture_output=True, timeout=TIMEOUT)
+    assert len(listed.stdout.splitlines()) == 200, listed.stderr
+
+
+def test_errors_name_what_is_wrong(daemon, folder):
+    broken = folder / "broken.safetensors"
+    broken.write_bytes(b"\xff" * 64)
+    for model, named in (("absent", "absent"), (broken, broken.name)):
+        refused = example(daemon, "list_tensors", model)
+        assert refused.returncode == 1
+        assert named in refused.stderr
