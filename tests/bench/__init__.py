@@ -1,0 +1,1 @@
+"""The benchmark. `tests/run.sh bench [SECTION...]` runs it; see sections/ for the method."""

@@ -1,0 +1,17 @@
+"""One module a section. Each is given a daemon of its own, with nothing loaded."""
+
+from collections.abc import Callable
+
+from demo.daemon import Daemon
+
+from bench.report import Findings
+from bench.sections import attach, clients, cold, latency, scale
+from bench.setup import Setup
+
+SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
+    "attach": attach.measure,
+    "cold": cold.measure,
+    "clients": clients.measure,
+    "latency": latency.measure,
+    "scale": scale.measure,
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Speed and memory beside their targets. Takes [SECTION...] [--size 4GiB] [--rounds 5].
+set -euo pipefail
+# shellcheck source=tests/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+
+need_packages python3 vmtouch
+build release weightd weightctl weightd_worker weightd_probe
+PYTHONPATH=$root/tests:$root/deploy exec python3 -B -m bench \
+  --bin-dir "$root/build/release/bin" --data-dir "$(cache_dir)/bench" "$@"
