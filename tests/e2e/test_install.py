@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import BUILD, ROOT, tensor, write_model
@@ -74,6 +75,20 @@ def test_needs_only_the_c_and_cpp_runtimes(library):
     assert re.search(r"SONAME.*\[libweightd\.so\.\d+\]", dynamic)
 
 
-def test_has_no_way_to_start_a_thread_or_handle_a_signal(library):
-    imported = run("nm", "--dynamic", "--undefined-only", "--demangle", library)
-    assert not re.search(r"pthread_create|_M_start_thread|sigaction|\bsignal\b|atfork", imported)
+WATCH_AN_ATTACH = """
+import ctypes, re, signal, sys
+def show():
+    print(re.findall(r"^(?:Threads|Sig[CIB]..):.*", open("/proc/self/status").read(), re.M))
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which would hide a change.
+show()
+model = ctypes.c_void_p()
+assert ctypes.CDLL(sys.argv[1]).weightd_attach(sys.argv[2].encode(), None, ctypes.byref(model)) == 0
+show()
+"""
+
+
+def test_starts_no_thread_and_touches_no_signal(library, daemon, model):
+    shown = run(sys.executable, "-c", WATCH_AN_ATTACH, library, model, env=daemon.env)
+    before, after = shown.splitlines()
+    assert "Threads" in before
+    assert after == before
