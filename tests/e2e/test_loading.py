@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import time
 
 import grpc
 import pytest
@@ -44,6 +45,14 @@ def midway(daemon):
         yield
 
 
+def crawl(daemon):
+    """Lets time pass with little loaded, as on a slow drive: the daemon polls for cancellation."""
+    for _ in range(10):
+        with daemon.paused():
+            time.sleep(0.05)
+        time.sleep(0.001)
+
+
 def test_progress_rises_and_the_model_comes_last(daemon, large):
     *reports, last = daemon.start_load(large, "m")
     assert last.model.resident_bytes == large.stat().st_size
@@ -59,6 +68,7 @@ def test_a_cancelled_load_leaves_nothing(daemon, large, backing):
     load = daemon.start_load(large, "m", backing)
     with midway(daemon):
         load.cancel()
+    crawl(daemon)
     daemon.wait_until_empty()
 
 
@@ -68,6 +78,7 @@ def test_a_load_goes_on_for_the_caller_that_remains(daemon, large):
     for load in (quitter, stayer):
         next(each for each in load if enum_name(each.progress, "stage") != "INSPECTING")
     quitter.cancel()
+    crawl(daemon)
     *_, last = stayer
     assert last.model.resident_bytes == large.stat().st_size
 
@@ -76,7 +87,7 @@ def test_simultaneous_loads_read_the_source_once(daemon, folder, backing):
     tensors = {"w": tensor(64 * MIB)}
     source = write_model(folder / "m.safetensors", tensors)
     host.evict(source)
-    daemon.admin.message("LoadRequest")  # A paused daemon answers no reflection.
+    daemon.status()  # Learns the services now: a paused daemon answers no reflection.
     before = host.counter(daemon.pid, "io", "read_bytes")
     with daemon.paused():
         loads = [daemon.start_load(source, name, backing) for name in ("m", "m", "m", "alias")]

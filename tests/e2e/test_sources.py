@@ -192,11 +192,18 @@ def test_a_rewritten_source_is_a_new_version(daemon, folder, backing):
     assert daemon.digests("m") == digests(rewritten)
 
 
-@pytest.mark.parametrize("name", ["..", "../outside", "a/../../outside", "nul\0"])
+@pytest.mark.parametrize("name", ["..", "../outside", "nul\0"])
 def test_a_name_that_is_no_place_in_the_store_is_refused(daemon, folder, name):
     with refused("name", code="INVALID_ARGUMENT"):
         daemon.load(write_model(folder / "m.safetensors", LAYERS), name)
     daemon.wait_until_empty()
+
+
+def test_slashes_in_a_name_stay_inside_the_store(daemon, folder):
+    source = write_model(folder / "m.safetensors", LAYERS)
+    path = Path(daemon.load(source, "a/../../outside").path)
+    assert path.parent.parent == daemon.store_dir / "models"
+    assert path.read_bytes() == source.read_bytes()
 
 
 def test_a_hundred_thousand_tensors_in_three_hundred_shards(daemon, folder, backing):

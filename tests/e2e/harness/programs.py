@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD = (ROOT / os.environ.get("WEIGHTD_BUILD_DIR", "build/release")).resolve()
 
 # Seconds. It only turns a hang into a failure: no test waits this long when all is well.
-TIMEOUT = 60
+TIMEOUT = float(os.environ.get("WEIGHTD_TEST_TIMEOUT", 60))
 
 T = TypeVar("T")
 
