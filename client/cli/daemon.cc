@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "common/os/paths.h"
 #include "common/os/socket.h"
+#include "common/wire/address.h"
 #include "weightd/v1/service.grpc.pb.h"
 
 namespace weightd::cli {
@@ -23,15 +24,13 @@ constexpr std::chrono::seconds kConnectTimeout(5);
 constexpr std::chrono::seconds kCallTimeout(30);
 
 std::shared_ptr<grpc::Channel> OpenChannel(const fs::path& socket) {
-  // gRPC reads the address as a URI, in which a path's ?, # and % would mean something else.
-  std::string uri = "unix:";
-  for (const char byte : socket.string()) uri += fmt::format("%{:02X}", static_cast<uint8_t>(byte));
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // Error messages travel as metadata.
   arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel(uri, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(wire::GrpcAddress(socket), grpc::InsecureChannelCredentials(),
+                                   arguments);
 }
 
 Code CodeOf(grpc::StatusCode code) {

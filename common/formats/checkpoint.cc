@@ -21,12 +21,12 @@ Result<Selection> Select(const Source& source) {
   }
   if (!path.has_filename()) path = path.parent_path();
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return SelectInFolder(path, source.variant);
+  if (!source.raw && fs::is_directory(path, ignored)) return SelectInFolder(path, source.variant);
   if (!source.variant.empty()) {
     return Fail(Code::kInvalid, "{}: --variant picks among the files of a folder; leave it out",
                 Printable(path.string()));
   }
-  return SelectFromFile(path);
+  return source.raw ? SelectAlone(path) : SelectFromFile(path);
 }
 
 void Merge(Contents contents, const Part& part, Checkpoint& checkpoint) {
@@ -50,19 +50,21 @@ void Merge(Contents contents, const Part& part, Checkpoint& checkpoint) {
   }
 }
 
-Status AddWeights(Part part, OpenCheckpoint& open) {
+Status AddWeights(Part part, bool raw, OpenCheckpoint& open) {
   Checkpoint& checkpoint = open.checkpoint;
   os::File file = TRY(os::File::Open(part.path));
   const os::FileIdentity identity = TRY(file.Identity());
   // Readahead would cache the first weights on small pages.
   file.DisableReadahead();
   const Reader reader(file, identity.bytes);
-  const Format& format = *TRY(DetectFormat(reader));
+  const Format& format = raw ? RawFormat() : *TRY(DetectFormat(reader));
   Merge(TRY(format.parse(reader)), part, checkpoint);
   TRY(RequireAtMost(checkpoint.tensors.size(), kMaxTensors, "the number of tensors"));
 
   if (checkpoint.format.empty()) checkpoint.format = format.name;
-  if (checkpoint.folder.empty()) {
+  if (raw) {
+    checkpoint.entry = part.name;  // Another file may refer to it by name, as ONNX graphs do.
+  } else if (checkpoint.folder.empty()) {
     // A fixed name keeps the model's path the same whatever the next version's file is called.
     checkpoint.entry = part.name = fmt::format("model{}", format.extension);
   }
@@ -112,7 +114,7 @@ Result<OpenCheckpoint> Open(const Source& source) {
                        .folder = std::move(selection.folder),
                        .notes = std::move(selection.notes)}};
   for (const Part& part : selection.weights) {
-    TRY(AddWeights(part, open).About(Printable(part.path.string())));
+    TRY(AddWeights(part, source.raw, open).About(Printable(part.path.string())));
   }
   TRY(RequireUniqueNames(open.checkpoint));
   for (const Part& part : selection.side_files) {

@@ -14,7 +14,17 @@ constexpr std::array kFormats = {
     Format{"safetensors", ".safetensors", LooksLikeSafetensors, ParseSafetensors},
 };
 
+Result<Contents> ParseRaw(const Reader& file) {
+  return Contents{
+      {{.name = "data", .dtype = "U8", .shape = {file.size()}, .range = {0, file.size()}}}};
+}
+
 }  // namespace
+
+const Format& RawFormat() {
+  static constexpr Format kRaw{"raw", "", nullptr, ParseRaw};
+  return kRaw;
+}
 
 Result<const Format*> DetectFormat(const Reader& file) {
   const std::string head = TRY(file.Read({0, std::min(file.size(), kHeadBytes)}, "the start"));

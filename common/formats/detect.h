@@ -16,6 +16,9 @@ struct Format {
   Result<Contents> (*parse)(const Reader& file);
 };
 
+// Any file at all, as one tensor of bytes.
+const Format& RawFormat();
+
 // The format of `file`, or an error that says what the file is instead.
 Result<const Format*> DetectFormat(const Reader& file);
 

@@ -33,6 +33,8 @@ class Scheduler {
   Scheduler& operator=(const Scheduler&) = delete;
   virtual ~Scheduler() = default;
 
+  virtual Clock::time_point Now() const { return Clock::now(); }
+
   // Any thread may post to the catalog's thread.
   virtual void Post(Task task) = 0;
   virtual void PostAfter(Clock::duration delay, Task task) = 0;
