@@ -32,6 +32,7 @@ Result<Selection> Select(const Source& source) {
 void Merge(Contents contents, const Part& part, Checkpoint& checkpoint) {
   for (Tensor& tensor : contents.tensors) {
     tensor.name.insert(0, part.prefix);
+    checkpoint.text_bytes += tensor.name.size();
     tensor.file = static_cast<uint32_t>(checkpoint.files.size());
   }
   if (checkpoint.tensors.empty()) {
@@ -40,7 +41,9 @@ void Merge(Contents contents, const Part& part, Checkpoint& checkpoint) {
     std::ranges::move(contents.tensors, std::back_inserter(checkpoint.tensors));
   }
   for (auto& [key, value] : contents.metadata) {
-    checkpoint.metadata.try_emplace(part.prefix + key, std::move(value));
+    const auto [entry, fresh] =
+        checkpoint.metadata.try_emplace(part.prefix + key, std::move(value));
+    if (fresh) checkpoint.text_bytes += entry->first.size() + entry->second.size();
   }
   for (Note& note : contents.notes) {
     // One for each topic is enough, however many shards there are.
@@ -60,6 +63,7 @@ Status AddWeights(Part part, bool raw, OpenCheckpoint& open) {
   const Format& format = raw ? RawFormat() : *TRY(DetectFormat(reader));
   Merge(TRY(format.parse(reader)), part, checkpoint);
   TRY(RequireAtMost(checkpoint.tensors.size(), kMaxTensors, "the number of tensors"));
+  TRY(RequireAtMost(checkpoint.text_bytes, kMaxHeaderBytes, "the size of its names and metadata"));
 
   if (checkpoint.format.empty()) checkpoint.format = format.name;
   if (raw) {

@@ -30,6 +30,8 @@ struct Checkpoint {
   Metadata metadata;
   std::vector<Note> notes;
 
+  uint64_t text_bytes = 0;  // Of all names and metadata.
+
   uint64_t Bytes() const;
 };
 

@@ -30,6 +30,7 @@ std::string Decode(std::string bytes) {
 
 Result<json::object> ReadJsonObject(const std::filesystem::path& path) {
   const std::string text = Decode(TRY(os::ReadSmallFile(path, kMaxHeaderBytes)));
+  TRY(RequireRoomToParse(text.size()));
   json::parse_options options;
   options.max_depth = kMaxNesting;
   json::parser parser({}, options);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base/text.h"
+#include "common/os/host_memory.h"
 
 namespace weightd::formats {
 
@@ -19,6 +20,7 @@ Status Reader::Require(Range range, std::string_view what) const {
 Result<std::string> Reader::Read(Range range, std::string_view what) const {
   TRY(Require(range, what));
   if (file_ == nullptr) return std::string(bytes_.substr(range.offset, range.bytes));
+  TRY(RequireRoomToParse(range.bytes));
   std::string bytes(range.bytes, '\0');
   if (TRY(file_->ReadAt(range.offset, std::as_writable_bytes(std::span(bytes)))) < range.bytes) {
     return Fail(Code::kBadFile, "it was truncated while being read; try again once it is complete");
@@ -36,6 +38,15 @@ Status RequireAtMost(uint64_t count, uint64_t limit, std::string_view what) {
               "{} is {}, above the limit of {}; no real model comes near that, so the file is "
               "probably damaged",
               what, count, limit);
+}
+
+Status RequireRoomToParse(uint64_t bytes) {
+  constexpr uint64_t kGrowth = 12;
+  if (bytes < 2 * kMiB) return {};
+  const Result<os::HostMemory> memory = os::ReadHostMemory();
+  if (!memory.ok() || memory->available / kGrowth >= bytes) return {};
+  return Fail(Code::kNoRoom, "reading its {} of headers may take {} of memory, and {} is available",
+              FormatSize(bytes), FormatSize(bytes * kGrowth), FormatSize(memory->available));
 }
 
 Note OpaqueNote(std::span<const std::string> names, std::span<const std::string> types) {

@@ -49,6 +49,10 @@ Error Damaged(fmt::format_string<First, Rest...> format, First&& first, Rest&&..
 
 Status RequireAtMost(uint64_t count, uint64_t limit, std::string_view what);
 
+// Descriptors take several times the size of the text that they come from, and a cgroup answers
+// an allocation that does not fit with the OOM killer.
+Status RequireRoomToParse(uint64_t bytes);
+
 // Says that the tensors in `names`, of the `types` that we do not know, are served as bytes.
 Note OpaqueNote(std::span<const std::string> names, std::span<const std::string> types);
 

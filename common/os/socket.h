@@ -32,6 +32,9 @@ Status CheckSocketPath(const std::filesystem::path& path);
 Result<size_t> SendSome(Handle::Native socket, std::string_view bytes,
                         std::span<const File> files = {});
 
+// Whether the peer has yet to read something that was sent to it.
+bool HasUnreadBytes(Handle::Native socket);
+
 // The calling end of a connection. It raises no signal and is closed on exec.
 class Connection {
  public:

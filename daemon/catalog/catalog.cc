@@ -38,8 +38,8 @@ Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
       loader_(scheduler, store, limits_, inventory_, events_,
               [this](Loader::Request& request) { return Bind(request); }) {}
 
-Id Catalog::Load(v1::LoadRequest request, Done<std::string> done) {
-  return Start(std::move(request), Loader::Intent::kReplace, std::move(done));
+Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
+  return Start(request, Loader::Intent::kReplace, std::move(done));
 }
 
 Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
@@ -58,13 +58,13 @@ Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
     return 0;
   }
   load->set_name(request.name());
-  return Start(*std::move(load), Loader::Intent::kReuse, std::move(done));
+  return Start(*load, Loader::Intent::kReuse, std::move(done));
 }
 
-Id Catalog::Start(v1::LoadRequest request, Loader::Intent intent, Done<std::string> done) {
+Id Catalog::Start(const v1::LoadRequest& request, Loader::Intent intent, Done<std::string> done) {
   Status status = request.name().empty() ? Status() : CheckModelName(request.name());
   if (closed_) status = ShuttingDown();
-  if (status.ok()) return loader_.Start(std::move(request), intent, std::move(done));
+  if (status.ok()) return loader_.Start(request, intent, std::move(done));
   done(status.error());
   return 0;
 }
@@ -123,12 +123,12 @@ std::optional<std::string> Catalog::NameToReuse(Loader::Request& request) const 
 // Points the model's stable path at its files.
 Status Catalog::Publish(const std::string& name, Model& model) {
   const Origin& origin = model.origin;
-  std::filesystem::path target = origin.folder;
+  std::filesystem::path target = origin.real_path;
   if (const auto& copy = model.version->content->resident.entry) {
     target = copy->path();
-  } else if (origin.folder.empty()) {
+  } else if (origin.stands_alone) {
     model.view = TRY(store_.Stage(model.version->id));
-    TRY(os::ReplaceLink(model.view->path() / origin.entry, origin.first_file));
+    TRY(os::ReplaceLink(model.view->path() / origin.entry, origin.real_path));
     TRY(model.view->Commit());
     target = model.view->path();
   }

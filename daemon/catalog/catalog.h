@@ -32,7 +32,7 @@ class Catalog {
   Catalog(Scheduler& scheduler, memory::Store& store, Limits limits);
 
   // Gives `done` the model's name once it is warm. The id serves ProgressOf and Cancel.
-  Id Load(v1::LoadRequest request, Done<std::string> done);
+  Id Load(const v1::LoadRequest& request, Done<std::string> done);
   // The same for a client, which waits for a load under way, or starts one if it named a source.
   Id Prepare(const v1::AttachRequest& request, Done<std::string> done);
   // Nothing once the load has ended.
@@ -57,7 +57,7 @@ class Catalog {
   void Close();
 
  private:
-  Id Start(v1::LoadRequest request, Loader::Intent intent, Done<std::string> done);
+  Id Start(const v1::LoadRequest& request, Loader::Intent intent, Done<std::string> done);
   Result<std::string> Bind(Loader::Request& request);
   std::optional<std::string> NameToReuse(Loader::Request& request) const;
   Status Publish(const std::string& name, Model& model);

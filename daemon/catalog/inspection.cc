@@ -9,6 +9,8 @@
 namespace weightd::catalog {
 namespace {
 
+namespace fs = std::filesystem;
+
 std::string Describe(const formats::SourceFile& file) {
   const os::FileIdentity& id = file.identity;
   return fmt::format("{} {} {} {} {} {}\n", id.device, id.inode, id.born_ns, id.bytes,
@@ -19,12 +21,25 @@ std::string Digest(std::string_view text) {
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
 }
 
+Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (error) return Fail(Code::kNotFound, "{}: {}", Printable(path.string()), error.message());
+  if (!real.native().starts_with((fs::canonical(store, error) / "").native())) return real;
+  return Fail(Code::kInvalid,
+              "{}: this is the daemon's own copy; attach that model by its name, "
+              "or load the source that it was copied from",
+              Printable(path.string()));
+}
+
 }  // namespace
 
-Result<Inspection> Inspect(const v1::Source& source) {
+Result<Inspection> Inspect(const v1::Source& source, const fs::path& store) {
   Inspection inspection{TRY(formats::Open(wire::Decode(source)))};
   const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
   SourceFacts& facts = inspection.facts;
+  inspection.real_path = TRY(RealPath(
+      checkpoint.folder.empty() ? checkpoint.files.front().part.path : checkpoint.folder, store));
 
   std::string mapped = checkpoint.format;
   for (size_t i = 0; i < checkpoint.files.size(); ++i) {

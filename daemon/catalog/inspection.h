@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include "common/base/result.h"
@@ -16,9 +17,11 @@ struct Inspection {
   // The version that each backing would make: the same files give the same id by any path.
   std::string mapped_id;
   std::string copied_id;
+  // With links resolved: the model's folder, or its file if that stands alone.
+  std::filesystem::path real_path;
 };
 
-// Blocks while it reads the headers.
-Result<Inspection> Inspect(const v1::Source& source);
+// Blocks while it reads the headers. Refuses files that are in `store` already.
+Result<Inspection> Inspect(const v1::Source& source, const std::filesystem::path& store);
 
 }  // namespace weightd::catalog

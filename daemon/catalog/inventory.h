@@ -58,8 +58,8 @@ struct Version {
 struct Origin {
   v1::LoadRequest request;
   std::string backing_reason;
-  std::filesystem::path folder;      // Empty for a file that stands alone,
-  std::filesystem::path first_file;  // which is then this one.
+  std::filesystem::path real_path;  // The model's folder, or its file if that stands alone.
+  bool stands_alone = false;
   std::string entry;
   std::vector<Note> notes;
 };

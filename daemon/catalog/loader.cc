@@ -23,12 +23,13 @@ Result<std::shared_ptr<Content>> ReadContent(const memory::LoadOrder& order, v1:
 
 }  // namespace
 
-Id Loader::Start(v1::LoadRequest load, Intent intent, Done<std::string> done) {
+Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done) {
   const Id id = ++last_id_;
   Request& request = requests_[id];
   request = {id, intent, {.request = load}, load.name(), std::move(done)};
   scheduler_.Run(
-      Lane::kInspect, [source = std::move(*load.mutable_source())] { return Inspect(source); },
+      Lane::kInspect,
+      [&store = store_, source = load.source()] { return Inspect(source, store.folder().path()); },
       [this, id](Result<Inspection> inspection) {
         const auto found = requests_.find(id);
         if (found == requests_.end()) return;
@@ -42,8 +43,8 @@ Status Loader::OnInspected(Request& request, Result<Inspection> inspection) {
   request.inspection = TRY(std::move(inspection));
   const formats::Checkpoint& checkpoint = request.inspection->source.checkpoint;
   if (request.name.empty()) request.name = checkpoint.default_name;
-  request.origin.folder = checkpoint.folder;
-  request.origin.first_file = checkpoint.files.front().part.path;
+  request.origin.real_path = request.inspection->real_path;
+  request.origin.stands_alone = checkpoint.folder.empty();
   request.origin.entry = checkpoint.entry;
   request.origin.notes = checkpoint.notes;
   if (const Status named = CheckModelName(request.name); !named.ok()) {

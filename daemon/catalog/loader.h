@@ -42,7 +42,7 @@ class Loader {
         events_(events),
         bind_(std::move(bind)) {}
 
-  Id Start(v1::LoadRequest load, Intent intent, Done<std::string> done);
+  Id Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
   // Ends a request with `why`, unless it has ended.
   void Fail(Id id, const Error& why);
 

@@ -9,7 +9,10 @@
 
 namespace weightd::memory {
 
-Status ForEachInParallel(size_t count, const Job& job, const std::function<Status(size_t)>& step) {
+size_t CopyingThreads() { return std::clamp<size_t>(std::thread::hardware_concurrency(), 4, 16); }
+
+Status ForEachInParallel(size_t count, size_t threads, const Job& job,
+                         const std::function<Status(size_t)>& step) {
   std::atomic<size_t> next = 0;
   std::atomic<bool> failed = false;
   Status outcome;
@@ -20,7 +23,6 @@ Status ForEachInParallel(size_t count, const Job& job, const std::function<Statu
     }
   };
 
-  const size_t threads = std::clamp<size_t>(std::thread::hardware_concurrency(), 4, 16);
   std::vector<std::jthread> helpers;
   try {
     while (helpers.size() + 1 < std::min(threads, count)) {

@@ -16,8 +16,15 @@ struct Job {
   std::atomic<bool> cancelled = false;
 };
 
-// Runs step(0) to step(count - 1), roughly in order, on enough threads to keep a drive busy.
+// A page fault keeps only 4 MiB in flight and hardly uses a core, so it takes many to fill a
+// drive's queue.
+inline constexpr size_t kFaultingThreads = 16;
+// A direct read keeps a whole segment in flight, and a core clears its pages first.
+size_t CopyingThreads();
+
+// Runs step(0) to step(count - 1), roughly in order, on up to `threads` threads.
 // Stops at the first failure or at cancellation, and returns that error.
-Status ForEachInParallel(size_t count, const Job& job, const std::function<Status(size_t)>& step);
+Status ForEachInParallel(size_t count, size_t threads, const Job& job,
+                         const std::function<Status(size_t)>& step);
 
 }  // namespace weightd::memory

@@ -60,14 +60,15 @@ Status WarmAndLock(const LoadOrder& order, Resident& resident,
   Image& image = *resident.image;
   std::once_flag first_refusal;
   std::optional<Error> refusal;
-  TRY(ForEachInParallel(image.segments().size(), order.job, [&](size_t segment) -> Status {
-    const SourceFile& file = order.source.checkpoint.files[image.segments()[segment].file];
-    TRY(warm(segment).About(PathOf(file)));
-    if (const Status locked = image.Lock(segment); !locked.ok()) {
-      std::call_once(first_refusal, [&] { refusal = locked.error(); });
-    }
-    return {};
-  }));
+  TRY(ForEachInParallel(
+      image.segments().size(), kFaultingThreads, order.job, [&](size_t segment) -> Status {
+        const SourceFile& file = order.source.checkpoint.files[image.segments()[segment].file];
+        TRY(warm(segment).About(PathOf(file)));
+        if (const Status locked = image.Lock(segment); !locked.ok()) {
+          std::call_once(first_refusal, [&] { refusal = locked.error(); });
+        }
+        return {};
+      }));
   if (refusal) {
     resident.notes.push_back(
         ExplainUnlocked(order.source.checkpoint.Bytes() - image.LockedBytes(), *refusal));
@@ -100,7 +101,7 @@ Result<Copies> CopyFiles(const LoadOrder& order, std::span<const SourceFile> sou
                               .About(PathOf(source))));
   }
   const std::vector<Segment> segments = CutIntoSegments(SizesOf(sources));
-  TRY(ForEachInParallel(segments.size(), order.job, [&](size_t index) -> Status {
+  TRY(ForEachInParallel(segments.size(), CopyingThreads(), order.job, [&](size_t index) -> Status {
     const auto [file, range] = segments[index];
     TRY(RequireRoom(range.bytes, order.floor_bytes).About(PathOf(sources[file])));
     TRY(copiers[file]->Copy(range).About(PathOf(sources[file])));

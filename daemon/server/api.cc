@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 constexpr uint32_t kDefaultPageSize = 1000;
 constexpr size_t kPageBytes = kMiB;
 constexpr size_t kMaxQueuedEvents = 65536;
-constexpr auto kProgressPeriod = 100ms;
+constexpr auto kProgressPeriod = 50ms;
 constexpr auto kCancellationPeriod = 250ms;
 
 // A token is "VERSION:POSITION".
@@ -67,6 +67,12 @@ Status Relay(EventQueue& queue, const Stream<v1::Event>& stream) {
 
 }  // namespace
 
+Result<Api::Seat> Api::TakeSeat(Seats& seats, std::string_view what) {
+  if (seats.try_acquire()) return Seat(&seats, [](Seats* taken) { taken->release(); });
+  return Fail(Code::kNoRoom, "{} {} are under way, which is the limit; try again when one ends",
+              kMaxStreams, what);
+}
+
 Result<catalog::Snapshot> Api::Find(const std::string& name) {
   return loop_.Call([&] { return catalog_.Find(name); });
 }
@@ -108,6 +114,7 @@ Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& r
 }
 
 Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stream) {
+  const Seat seat = TRY(TakeSeat(watches_, "watches"));
   EventQueue queue;
   const catalog::Id watch = loop_.Call([&] {
     return catalog_.Watch([&](const v1::Event& event) {
@@ -121,6 +128,7 @@ Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stre
 }
 
 Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream) {
+  const Seat seat = TRY(TakeSeat(long_calls_, "loads"));
   std::promise<Result<v1::GetStatusResponse>> promise;
   std::future<Result<v1::GetStatusResponse>> outcome = promise.get_future();
   const catalog::Id load = loop_.Call([&] {

@@ -2,6 +2,9 @@
 
 #include <functional>
 #include <future>
+#include <memory>
+#include <semaphore>
+#include <string_view>
 
 #include "daemon/catalog/catalog.h"
 #include "daemon/server/event_loop.h"
@@ -44,10 +47,18 @@ class Api {
     return result.get();
   }
 
+  // Each open stream holds a server thread, so some must be left for quick calls.
+  static constexpr ptrdiff_t kMaxStreams = 100;
+  using Seats = std::counting_semaphore<kMaxStreams>;
+  using Seat = std::unique_ptr<Seats, void (*)(Seats*)>;
+  static Result<Seat> TakeSeat(Seats& seats, std::string_view what);
+
   Result<catalog::Snapshot> Find(const std::string& name);
 
   EventLoop& loop_;
   catalog::Catalog& catalog_;
+  Seats watches_{kMaxStreams};
+  Seats long_calls_{kMaxStreams};
 };
 
 }  // namespace weightd::server

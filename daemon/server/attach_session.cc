@@ -188,6 +188,9 @@ AttachSession::Async<Status> AttachSession::SendModel(std::string name) {
   const catalog::Content& content = *attachment->snapshot.content;
 
   for (size_t first = 0; first < content.checkpoint.files.size(); first += kMaxFilesPerFrame) {
+    if (first > 0) {
+      if (Status drained = co_await AwaitDrain(); !drained.ok()) co_return drained;
+    }
     const Result<FileBatch> batch = ShareFiles(content, first);
     if (!batch.ok()) co_return batch.error();
     if (Status sent = co_await Send(batch->frame, batch->files); !sent.ok()) co_return sent;
@@ -200,6 +203,19 @@ AttachSession::Async<Status> AttachSession::SendModel(std::string name) {
   frame.mutable_attached()->set_format(content.checkpoint.format);
   const std::string last = Framed(frame);
   co_return co_await Send(last);
+}
+
+// Descriptors in flight count against our own limit until they are read, even once we have hung
+// up, so a peer gets one batch at a time. No event says that a socket has drained.
+AttachSession::Async<Status> AttachSession::AwaitDrain() {
+  const Clock::time_point start = Clock::now();
+  while (socket_.is_open() && os::HasUnreadBytes(socket_.native_handle())) {
+    const Clock::duration waited = Clock::now() - start;
+    if (waited > kSendPatience) co_return Fail(Code::kTimeout, "the client stopped reading");
+    send_timer_.expires_after(20us + waited / 4);
+    co_await send_timer_.async_wait(kAwait);
+  }
+  co_return Status();
 }
 
 AttachSession::Async<Status> AttachSession::Send(std::string_view bytes,

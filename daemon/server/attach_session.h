@@ -46,6 +46,7 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
 
   Async<Status> Serve(v1::AttachRequest request);
   Async<Status> SendModel(std::string name);
+  Async<Status> AwaitDrain();
   Async<Status> Send(std::string_view bytes, std::span<const os::File> files = {});
 
   Socket socket_;

@@ -78,6 +78,7 @@ class AdminService final : public v1::Admin::Service {
 };
 
 void ConfigureLibraries() {
+  grpc_init();  // Never undone: the last grpc_shutdown can wait 10 s for an idle poller.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Protobuf logs each bad message, which would let any client fill our log.

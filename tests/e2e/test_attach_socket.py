@@ -7,7 +7,7 @@ import random
 import struct
 
 import pytest
-from harness import MIB, Tensor, digests, frame, tensor, wait_until, write_model
+from harness import MIB, Tensor, digests, frame, tensor, wait_until, write_model, write_shards
 from harness.rpc import enum_name
 
 TENSORS = {"a": tensor(1000), "b": tensor(3, 7, dtype="F32")}
@@ -152,3 +152,15 @@ def test_silent_clients_are_dropped_but_a_lease_is_not(served):
     assert served.digests("m") == digests(TENSORS)
     for client in (silent, halting):
         assert not of_kind(client.drain(), "attached")
+
+
+def test_stalled_clients_of_a_sharded_model_leave_descriptors_for_others(
+    start_daemon, ordinary_user, folder
+):
+    daemon = start_daemon(user=ordinary_user, limits={"nofile": 4096})
+    tensors = {f"t{n}": tensor(4, seed=n) for n in range(300)}
+    daemon.load(write_shards(folder / "shards", tensors, 300), "shards")
+    for _ in range(20):
+        daemon.connect().request("shards")
+    wait_until(lambda: len(daemon.model("shards").clients) == 20, "all have asked")
+    assert daemon.digests("shards") == digests(tensors)

@@ -102,3 +102,12 @@ def test_an_open_watch_does_not_hold_up_an_exit(daemon):
     watch = daemon.read_only.call("Models/Watch")
     assert take(watch, 1) == [("SYNCED", "")]
     daemon.stop()
+
+
+def test_watchers_cannot_take_every_thread(daemon):
+    watches = [daemon.admin.call("Models/Watch") for _ in range(100)]
+    for watch in watches:
+        assert take(watch, 1) == [("SYNCED", "")]
+    with refused("limit", code="RESOURCE_EXHAUSTED"):
+        next(daemon.admin.call("Models/Watch"))
+    assert daemon.status().pid == daemon.pid

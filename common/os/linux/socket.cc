@@ -1,6 +1,8 @@
 #include "common/os/socket.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -91,7 +93,17 @@ Result<size_t> SendSome(Handle::Native socket, std::string_view bytes,
       RetryInterrupted([&] { return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL); });
   if (sent >= 0) return static_cast<size_t>(sent);
   if (errno == EAGAIN) return size_t{0};
+  if (errno == ETOOMANYREFS) {
+    return Fail(Code::kNoRoom,
+                "stalled clients hold too many unread descriptors; end those "
+                "processes, or raise the daemon's `ulimit -n`");
+  }
   return errno == EPIPE || errno == ECONNRESET ? Closed() : SystemError("send");
+}
+
+bool HasUnreadBytes(Handle::Native socket) {
+  int queued = 0;
+  return ioctl(socket, SIOCOUTQ, &queued) == 0 && queued > 0;
 }
 
 Result<Connection> Connection::Connect(const fs::path& path, Deadline deadline) {

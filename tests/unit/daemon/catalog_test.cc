@@ -111,6 +111,19 @@ TEST_F(CatalogTest, ASourceThatChangesDuringItsLoadIsRefused) {
   }
 }
 
+TEST_F(CatalogTest, LoadingAModelsOwnPathLeavesThatPathWorking) {
+  for (const v1::Backing backing : {v1::BACKING_MAP, v1::BACKING_COPY}) {
+    v1::LoadRequest request = Source("a", "name", backing);
+    Must(*Load(request));
+    const std::string path = Report().models(0).path();
+    request.mutable_source()->set_location(path);
+
+    EXPECT_EQ((*Load(request)).ok(), backing == v1::BACKING_MAP);
+    EXPECT_EQ(ReadFile(path), ReadFile(sources_ / "a.safetensors"));
+    EXPECT_EQ(StoreEntries(), 1);
+  }
+}
+
 TEST_F(CatalogTest, NamesThatDifferGetPathsThatDiffer) {
   std::set<std::string> paths;
   for (const char* name : {"org/name", "org+name", "org%2Bname", ".hidden", ".new-link"}) {
