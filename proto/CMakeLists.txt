@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-foreach(name model attach service)
+foreach(name model attach service tools)
   set(proto ${CMAKE_CURRENT_SOURCE_DIR}/weightd/v1/${name}.proto)
   set(stem ${generated}/weightd/v1/${name})
   list(APPEND protos ${proto})

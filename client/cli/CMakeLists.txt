@@ -1,10 +1,11 @@
 weightd_layer(weightd_cli
-  SOURCES daemon.cc describe.cc json.cc output.cc progress_bar.cc status_view.cc table.cc
-          tensor_table.cc
-          commands/cat.cc commands/load.cc commands/metadata.cc commands/path.cc commands/status.cc
-          commands/tensors.cc commands/unload.cc commands/watch.cc
+  SOURCES attachment.cc daemon.cc describe.cc json.cc metadata_view.cc output.cc progress_bar.cc
+          source_arguments.cc statistics.cc status_view.cc summary.cc table.cc tensor_table.cc
+          commands/cat.cc commands/inspect.cc commands/load.cc commands/metadata.cc
+          commands/path.cc commands/stats.cc commands/status.cc commands/tensors.cc
+          commands/unload.cc commands/verify.cc commands/watch.cc
   PUBLIC weightd_base weightd_proto fmt::fmt
-  PRIVATE weightd_client weightd_grpc weightd_os weightd_wire)
+  PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_wire Threads::Threads)
 
 add_executable(weightctl main.cc)
 target_link_libraries(weightctl PRIVATE weightd_cli CLI11::CLI11)

@@ -189,4 +189,16 @@ Result<v1::UnloadResponse> Daemon::Unload(std::string_view name) const {
   return channel_->Call(&Admin::Unload, About<v1::UnloadRequest>(name));
 }
 
+Result<v1::Verification> Daemon::Verify(std::string_view name,
+                                        const Sink<v1::Progress>& sink) const {
+  std::optional<v1::Verification> result;
+  const auto take = [&](const v1::VerifyResponse& response) {
+    if (response.has_result()) result = response.result();
+    return response.has_progress() ? sink(response.progress()) : Status();
+  };
+  TRY(channel_->Stream<v1::VerifyResponse>(&Admin::Verify, About<v1::VerifyRequest>(name), take));
+  if (!result) return channel_->Gone("it ended the verification without a result");
+  return *std::move(result);
+}
+
 }  // namespace weightd::cli

@@ -34,6 +34,7 @@ class Daemon {
   // The daemon cancels the load if this process dies, so Ctrl-C needs no handler.
   Result<v1::Model> Load(const v1::LoadRequest& request, const Sink<v1::Progress>& sink) const;
   Result<v1::UnloadResponse> Unload(std::string_view name) const;
+  Result<v1::Verification> Verify(std::string_view name, const Sink<v1::Progress>& sink) const;
 
  private:
   class Channel;

@@ -8,6 +8,15 @@
 
 namespace weightd::cli {
 
+std::string Paragraphs(std::initializer_list<std::string> paragraphs) {
+  std::string text;
+  for (const std::string& paragraph : paragraphs) {
+    if (!text.empty() && !paragraph.empty()) text += '\n';
+    text += paragraph;
+  }
+  return text;
+}
+
 std::string Percent(uint64_t part, uint64_t whole) {
   return fmt::format("{}%", part >= whole ? 100 : 100 * part / whole);
 }

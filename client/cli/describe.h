@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
 #include "weightd/v1/model.pb.h"
 
 namespace weightd::cli {
+
+// Joins those that are not empty with blank lines.
+std::string Paragraphs(std::initializer_list<std::string> paragraphs);
 
 // Rounds down, so that "100%" means all of it.
 std::string Percent(uint64_t part, uint64_t whole);

@@ -16,6 +16,7 @@ constexpr const char* kExamples = R"(Examples:
   weightctl load ./models/gpt2     warm a model, and name it after its folder
   weightctl status                 see what is loaded, and who uses it
   weightctl tensors gpt2 'h.0.*'   list some of its tensors
+  weightctl inspect model.gguf     look inside a file, without a daemon
   weightctl load --help            learn more about a command)";
 
 class Subcommand final : public Arguments {

@@ -33,6 +33,9 @@ void ProgressBar::Update(std::string_view activity, uint64_t done_bytes, uint64_
   // A line that wraps cannot be redrawn, and the terminal echoes "^C" after it.
   const size_t room = SubtractOrZero(*columns, 3);
 
+  if (activity != activity_) first_.reset();  // Each activity has a rate of its own.
+  activity_ = activity;
+
   std::string line(activity);
   if (total_bytes != 0) {
     const double fraction =

@@ -28,6 +28,7 @@ class ProgressBar {
 
   std::string Rate(uint64_t done_bytes);
 
+  std::string activity_;
   std::optional<Sample> first_;  // Not zero bytes when we join a load that is under way.
   size_t drawn_ = 0;
 };

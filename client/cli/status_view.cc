@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <initializer_list>
+#include <algorithm>
 #include <map>
 #include <utility>
 #include <vector>
@@ -18,14 +18,14 @@ namespace {
 
 using Models = google::protobuf::RepeatedPtrField<v1::Model>;
 
-// Joins those that are not empty with blank lines.
-std::string Paragraphs(std::initializer_list<std::string> paragraphs) {
-  std::string text;
-  for (const std::string& paragraph : paragraphs) {
-    if (!text.empty() && !paragraph.empty()) text += '\n';
-    text += paragraph;
-  }
-  return text;
+// The end of a file fills no huge page, so it is not held against a model that lacks nothing else.
+std::string HugePercent(const v1::Model& model) {
+  const uint64_t huge = model.huge_page_bytes();
+  const bool only_ends_are_small =
+      huge != 0 && SubtractOrZero(model.bytes(), huge) < model.file_count() * 2 * kMiB &&
+      std::ranges::none_of(
+          model.notes(), [](const v1::Note& note) { return note.topic() == "huge-pages"; });
+  return Percent(huge, only_ends_are_small ? huge : model.bytes());
 }
 
 std::string ModelTable(const char* heading, const Models& models) {
@@ -41,8 +41,7 @@ std::string ModelTable(const char* heading, const Models& models) {
   for (const v1::Model& model : models) {
     table.Add({model.name(), Describe(model.backing()), std::to_string(model.tensor_count()),
                FormatSize(model.bytes()), Percent(model.resident_bytes(), model.bytes()),
-               Percent(model.locked_bytes(), model.bytes()),
-               Percent(model.huge_page_bytes(), model.bytes()),
+               Percent(model.locked_bytes(), model.bytes()), HugePercent(model),
                std::to_string(model.clients_size())});
   }
   return table.Render();
@@ -107,7 +106,8 @@ std::string FactTable(const v1::Model& model) {
   table.Add({"Size", FormatSize(model.bytes())});
   table.Add({"Resident", share(model.resident_bytes())});
   table.Add({"Locked", share(model.locked_bytes())});
-  table.Add({"Huge pages", share(model.huge_page_bytes())});
+  table.Add({"Huge pages",
+             fmt::format("{} ({})", FormatSize(model.huge_page_bytes()), HugePercent(model))});
   table.Add({"Clients", std::to_string(model.clients_size())});
   return table.Render();
 }

@@ -12,14 +12,18 @@ std::unique_ptr<Command> UnloadCommand();
 std::unique_ptr<Command> StatusCommand();
 std::unique_ptr<Command> TensorsCommand();
 std::unique_ptr<Command> MetadataCommand();
+std::unique_ptr<Command> StatsCommand();
+std::unique_ptr<Command> VerifyCommand();
 std::unique_ptr<Command> CatCommand();
 std::unique_ptr<Command> PathCommand();
 std::unique_ptr<Command> WatchCommand();
+std::unique_ptr<Command> InspectCommand();
 
 // In the order that --help lists them.
 inline auto AllCommands() {
   return std::array{LoadCommand(),     UnloadCommand(), StatusCommand(), TensorsCommand(),
-                    MetadataCommand(), CatCommand(),    PathCommand(),   WatchCommand()};
+                    MetadataCommand(), StatsCommand(),  VerifyCommand(), CatCommand(),
+                    PathCommand(),     WatchCommand(),  InspectCommand()};
 }
 
 }  // namespace weightd::cli

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
 #include "client/cli/output.h"
 #include "common/base/size.h"
@@ -19,27 +20,11 @@ Examples:
   weightctl cat gpt2 wte.weight > wte.bin
   weightctl cat -- gpt2 h.0.ln_1.bias | od -f | head)";
 
-using Attachment = std::unique_ptr<weightd_model, decltype(&weightd_detach)>;
-
-Status Check(weightd_status status) {
-  if (status == WEIGHTD_OK) return {};
-  return Error{static_cast<Code>(status), weightd_last_error()};
-}
-
-Result<Attachment> Attach(const std::string& name, const Globals& globals) {
-  weightd_attach_options options = WEIGHTD_ATTACH_OPTIONS_INIT;
-  options.flags = WEIGHTD_ATTACH_LAZY;  // One tensor is not worth mapping the whole model for.
-  if (!globals.runtime_dir.empty()) options.runtime_dir = globals.runtime_dir.c_str();
-  weightd_model* model = nullptr;
-  TRY(Check(weightd_attach(name.c_str(), &options, &model)));
-  return Attachment(model, weightd_detach);
-}
-
 Status PrintPacked(const weightd_tensor& tensor) {
   std::string piece;
   for (uint64_t done = 0; done < tensor.packed_bytes; done += piece.size()) {
     piece.resize(std::min(kMiB, tensor.packed_bytes - done));
-    TRY(Check(weightd_read_tensor(&tensor, done, piece.data(), piece.size())));
+    TRY(ReadPacked(tensor, done, piece));
     TRY(Print(piece));
   }
   return {};

@@ -1,13 +1,14 @@
 #include <chrono>
+
 #include "client/cli/commands/all.h"
 #include "client/cli/daemon.h"
 #include "client/cli/describe.h"
 #include "client/cli/json.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
+#include "client/cli/source_arguments.h"
 #include "common/base/size.h"
 #include "common/base/text.h"
-#include "common/os/locate.h"
 #include "common/wire/descriptors.h"
 
 namespace weightd::cli {
@@ -15,6 +16,7 @@ namespace {
 
 constexpr const char* kDetails = R"(Returns when the model is warm. Ctrl-C cancels the load.
 A model that already has the name is replaced once the new one is warm.
+hf: and ollama: name a model in that tool's local cache; nothing is downloaded.
 
 Backings:
   map    your own files, kept in the page cache
@@ -23,6 +25,8 @@ Backings:
 
 Examples:
   weightctl load ./models/gpt2
+  weightctl load hf:openai-community/gpt2 --verify
+  weightctl load ollama:gemma3:1b
   weightctl load model.safetensors --name chat --backing copy)";
 
 v1::Backing BackingNamed(std::string_view word) {
@@ -35,13 +39,11 @@ class Load final : public Command {
   Help help() const override { return {"load", "Load a model and keep it warm", kDetails}; }
 
   void Declare(Arguments& arguments) override {
-    arguments.Required("SOURCE", source_, "A weight file, or a folder that holds a model");
+    source_.Declare(arguments);
     arguments.Option("--name", "NAME", name_, "What to call it (default: after the source)");
     arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
                      "Where the weights are held (default: auto)");
-    arguments.Option("--variant", "TAG", variant_,
-                     "Which weights, if the folder has several: fp16, or a file name");
-    arguments.Flag("--raw", raw_, "Serve a file whole, as one tensor named \"data\"");
+    arguments.Flag("--verify", verify_, "Check the weights as `verify` does, before any attach");
     arguments.Flag("--json", json_, "Print the model as JSON");
     arguments.Flag("-q,--quiet", quiet_, "Print no progress, summary or notes");
   }
@@ -66,13 +68,11 @@ class Load final : public Command {
 
  private:
   Result<v1::LoadRequest> Request() const {
-    Source source = TRY(os::Locate(source_));
-    source.variant = ToUtf8(variant_);
-    source.raw = raw_;
     v1::LoadRequest request;
-    *request.mutable_source() = wire::Encode(source);
+    *request.mutable_source() = wire::Encode(TRY(source_.Locate()));
     request.set_name(ToUtf8(name_));
     request.set_backing(BackingNamed(backing_));
+    request.set_verify(verify_);
     return request;
   }
 
@@ -87,11 +87,10 @@ class Load final : public Command {
     });
   }
 
-  std::string source_;
+  SourceArguments source_;
   std::string name_;
   std::string backing_;
-  std::string variant_;
-  bool raw_ = false;
+  bool verify_ = false;
   bool json_ = false;
   bool quiet_ = false;
 };

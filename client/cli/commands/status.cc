@@ -10,7 +10,7 @@ namespace {
 constexpr const char* kDetails = R"(The columns give the share of each model that is
   RESIDENT   in memory now
   LOCKED     safe from being pushed out
-  HUGE       on 2 MiB pages, which make attaching fast
+  HUGE       on 2 MiB pages, which make attaching fast (the ends of files aside)
 
 Examples:
   weightctl status

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "client/cli/command.h"
+#include "common/base/result.h"
+#include "common/base/source.h"
+
+namespace weightd::cli {
+
+// SOURCE, --variant and --raw, which mean the same to every command that takes them.
+class SourceArguments {
+ public:
+  void Declare(Arguments& arguments);
+  Result<Source> Locate() const;
+
+ private:
+  std::string text_;
+  std::string variant_;
+  bool raw_ = false;
+};
+
+}  // namespace weightd::cli
