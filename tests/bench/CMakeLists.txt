@@ -2,3 +2,6 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/deploy/demo ${PROJECT_BINARY_DIR}/deploy/
 
 add_executable(weightd_probe probe.cc)
 target_link_libraries(weightd_probe PRIVATE weightd::weightd weightd_base weightd_grpc fmt::fmt)
+
+add_executable(weightd_header_probe header_probe.cc)
+target_link_libraries(weightd_header_probe PRIVATE weightd_formats fmt::fmt)

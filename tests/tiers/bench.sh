@@ -4,7 +4,8 @@ set -euo pipefail
 # shellcheck source=tests/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
-need_packages python3 vmtouch
-build release weightd weightctl weightd_worker weightd_probe
+need_packages vmtouch
+python_env
+build release weightd weightctl weightd_worker weightd_probe weightd_header_probe
 PYTHONPATH=$root/tests:$root/deploy exec python3 -B -m bench \
   --bin-dir "$root/build/release/bin" --data-dir "$(cache_dir)/bench" "$@"

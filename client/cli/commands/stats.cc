@@ -62,7 +62,7 @@ std::string Totals(const v1::ModelStats& stats) {
   for (const v1::TensorStats& tensor : stats.tensors()) {
     if (tensor.has_values()) continue;
     ++skipped;
-    dtypes.insert(Printable(tensor.dtype()));
+    dtypes.insert(tensor.dtype());
   }
   if (skipped != 0) {
     text += fmt::format("Skipped: {}, as not plain floats ({})\n", CountOf(skipped, "tensor"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from demo.daemon import Daemon
 
 from bench.report import Findings
-from bench.sections import attach, clients, cold, latency, scale
+from bench.sections import attach, clients, cold, headers, latency, scale
 from bench.setup import Setup
 
 SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
@@ -14,4 +14,5 @@ SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
     "clients": clients.measure,
     "latency": latency.measure,
     "scale": scale.measure,
+    "headers": headers.measure,
 }

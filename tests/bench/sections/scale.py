@@ -21,8 +21,12 @@ FEW, MANY = 10_000, 100_000
 SAMPLES_PER_ROUND = 3
 
 
+def expert_names(tensors: int) -> list[str]:
+    return [f"model.layers.{n // 256}.mlp.experts.{n % 256}.weight" for n in range(tensors)]
+
+
 def write_shards(tensors: int, folder: Path) -> None:
-    names = [f"model.layers.{n // 256}.mlp.experts.{n % 256}.weight" for n in range(tensors)]
+    names = expert_names(tensors)
     weight_map: dict[str, str] = {}
     for shard in range(SHARDS):
         file = f"model-{shard + 1:05}-of-{SHARDS:05}.safetensors"
