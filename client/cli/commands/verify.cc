@@ -40,10 +40,7 @@ Error FailureOf(std::string_view model, const v1::Verification& result) {
   std::string message = fmt::format("{} failed verification", Quoted(model));
   const auto count = std::ranges::count_if(result.files(), faulty);
   if (count > 1) message += fmt::format(" in {} files (--json has every fault)", count);
-  if (count > 0) {
-    const File& first = *std::ranges::find_if(result.files(), faulty);
-    message += fmt::format(": {}: {}", first.name(), first.fault());
-  }
+  if (count > 0) message += ": " + std::ranges::find_if(result.files(), faulty)->fault();
   return {Code::kBadFile, message};
 }
 
