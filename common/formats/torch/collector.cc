@@ -125,15 +125,18 @@ Status Collector::RenameDuplicates() {
 
 Result<Contents> Collector::Finish() && {
   std::vector<Note>& notes = contents_.notes;
+  std::string left_out;
   for (const auto& [kind, names] : left_out_) {
+    left_out +=
+        fmt::format("{}{} {}", left_out.empty() ? "" : "; ", kind, ListOf(names, kNamesInANote));
+  }
+  if (!left_out.empty()) {
     notes.push_back(
-        {"left-out",
-         fmt::format("{} are unsupported, and left out: {}", kind, ListOf(names, kNamesInANote)),
-         "save them as plain dense tensors"});
+        {"left-out", "unsupported, and left out: " + left_out, "save them as plain dense tensors"});
   }
   if (contents_.tensors.empty()) {
     if (!notes.empty()) {
-      return Fail(Code::kBadFile, "this PyTorch file has no tensors that can be served: {}; {}",
+      return Fail(Code::kBadFile, "this PyTorch file has no tensors that can be served ({}); {}",
                   notes[0].message, notes[0].remedy);
     }
     return Fail(Code::kBadFile,
@@ -142,7 +145,7 @@ Result<Contents> Collector::Finish() && {
   }
   if (!opaque_names_.empty()) notes.push_back(OpaqueNote(opaque_names_, opaque_types_));
   if (!lazy_names_.empty()) {
-    notes.push_back({"opaque",
+    notes.push_back({"unresolved",
                      fmt::format("saved before being conjugated or negated, so served as opaque "
                                  "bytes: {}",
                                  ListOf(lazy_names_, kNamesInANote)),

@@ -22,7 +22,7 @@ std::string_view UnsupportedKind(Value callable) {
   if (callable.module() != "torch._utils" || !name.starts_with("_rebuild_")) return "";
   if (name == "_rebuild_qtensor") return "quantised tensors";
   if (name.starts_with("_rebuild_sparse")) return "sparse tensors";
-  if (name == "_rebuild_meta_tensor_no_storage") return "meta tensors (which have no data)";
+  if (name == "_rebuild_meta_tensor_no_storage") return "meta tensors";
   if (name == "_rebuild_wrapper_subclass") return "tensors that only wrap others";
   return "tensors of unusual layout";
 }
