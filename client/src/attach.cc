@@ -20,6 +20,8 @@ using Kind = DaemonFrame::Kind;
 constexpr std::chrono::seconds kLongestSilence{30};
 constexpr std::chrono::seconds kLongestCancel{1};
 
+using Bytes = char[];  // NOLINT(modernize-avoid-c-arrays): sized at run time.
+
 // Reads frames, each of which is valid until the next.
 class FrameReader {
  public:
@@ -34,7 +36,7 @@ class FrameReader {
     const uint32_t size = TRY(PayloadBytes(prefix, kMaxDaemonFrameBytes));
     if (size > capacity_) {
       // Not zeroed, so that a length costs no memory until its bytes arrive.
-      buffer_ = std::make_unique_for_overwrite<char[]>(size);
+      buffer_ = std::make_unique_for_overwrite<Bytes>(size);
       capacity_ = size;
     }
     TRY(connection_.Receive(std::as_writable_bytes(std::span(buffer_.get(), size)), files_,
@@ -47,7 +49,7 @@ class FrameReader {
 
  private:
   const os::Connection& connection_;
-  std::unique_ptr<char[]> buffer_;
+  std::unique_ptr<Bytes> buffer_;
   uint32_t capacity_ = 0;
   std::vector<os::File> files_;
 };

@@ -12,8 +12,7 @@ namespace {
 constexpr uint64_t kLargest = std::numeric_limits<int64_t>::max();
 
 // clang-format off
-constexpr auto kDtypes = std::to_array<Dtype>({
-    // safetensors, the commonest first.
+constexpr auto kSafetensors = std::to_array<Dtype>({
     {"BF16", 1, 2}, {"F16", 1, 2}, {"F32", 1, 4}, {"F64", 1, 8}, {"C64", 1, 8}, {"BOOL", 1, 1},
     {"I8", 1, 1}, {"I16", 1, 2}, {"I32", 1, 4}, {"I64", 1, 8},
     {"U8", 1, 1}, {"U16", 1, 2}, {"U32", 1, 4}, {"U64", 1, 8},
@@ -21,7 +20,27 @@ constexpr auto kDtypes = std::to_array<Dtype>({
     {"F8_E4M3FNUZ", 1, 1}, {"F8_E5M2FNUZ", 1, 1},
     {"F4", 2, 1}, {"F6_E2M3", 4, 3}, {"F6_E3M2", 4, 3},
 });
+constexpr auto kOthers = std::to_array<Dtype>({
+    // ggml
+    {"Q4_0", 32, 18}, {"Q4_1", 32, 20}, {"Q5_0", 32, 22}, {"Q5_1", 32, 24}, {"Q8_0", 32, 34},
+    {"Q8_1", 32, 36}, {"Q1_0", 128, 18}, {"Q2_0", 64, 18},
+    {"Q2_K", 256, 84}, {"Q3_K", 256, 110}, {"Q4_K", 256, 144}, {"Q5_K", 256, 176},
+    {"Q6_K", 256, 210}, {"Q8_K", 256, 292},
+    {"IQ1_S", 256, 50}, {"IQ1_M", 256, 56}, {"IQ2_XXS", 256, 66}, {"IQ2_XS", 256, 74},
+    {"IQ2_S", 256, 82}, {"IQ3_XXS", 256, 98}, {"IQ3_S", 256, 110}, {"IQ4_NL", 32, 18},
+    {"IQ4_XS", 256, 136}, {"TQ1_0", 256, 54}, {"TQ2_0", 256, 66},
+    {"MXFP4", 32, 17}, {"NVFP4", 64, 36},
+    // gemma.cpp. Its grouped types let the last group fall short, so they have no block size.
+    {"SFP", 1, 1},
+    // PyTorch: complex numbers of two F16 and of two F64.
+    {"C32", 1, 4}, {"C128", 1, 16},
+});
 // clang-format on
+
+const Dtype* FindIn(std::span<const Dtype> table, std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Dtype::name);
+  return found == table.end() ? nullptr : &*found;
+}
 
 std::optional<uint64_t> Product(uint64_t a, uint64_t b) {
   const std::optional<uint64_t> product = CheckedMultiply(a, b);
@@ -31,9 +50,11 @@ std::optional<uint64_t> Product(uint64_t a, uint64_t b) {
 }  // namespace
 
 const Dtype* FindDtype(std::string_view name) {
-  const auto* found = std::ranges::find(kDtypes, name, &Dtype::name);
-  return found == kDtypes.end() ? nullptr : found;
+  const Dtype* found = FindIn(kSafetensors, name);
+  return found != nullptr ? found : FindIn(kOthers, name);
 }
+
+const Dtype* FindSafetensorsDtype(std::string_view name) { return FindIn(kSafetensors, name); }
 
 uint32_t ElementBytes(std::string_view dtype) {
   const Dtype* found = FindDtype(dtype);

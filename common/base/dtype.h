@@ -22,6 +22,9 @@ struct Dtype {
 // Null for a name without a fixed block size.
 const Dtype* FindDtype(std::string_view name);
 
+// Only the 22 that safetensors defines.
+const Dtype* FindSafetensorsDtype(std::string_view name);
+
 // The size of one element, or 0 when elements do not have addresses of their own.
 uint32_t ElementBytes(std::string_view dtype);
 

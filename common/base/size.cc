@@ -28,7 +28,8 @@ Result<uint64_t> ParseSize(std::string_view text, uint64_t whole) {
   double number = 0;
   const auto [rest, error] = std::from_chars(lower.data(), end, number, std::chars_format::fixed);
   const std::optional<double> unit = BytesPerUnit(Trim({rest, end}), whole);
-  if (error != std::errc() || !unit || !(number >= 0 && number * *unit < 0x1p63)) {
+  const bool in_range = unit && number >= 0 && number * *unit < 0x1p63;  // NaN is not.
+  if (error != std::errc() || !in_range) {
     return Fail(Code::kInvalid, "{} is not a size; write one like 512MiB, 8GiB or 50%",
                 Quoted(text));
   }

@@ -22,7 +22,7 @@ struct SourceFile {
 struct Checkpoint {
   std::string format;
   std::string default_name;
-  std::filesystem::path folder;  // Empty when the model is one file that stands alone.
+  std::filesystem::path folder;  // Empty when no folder holds the files under their names.
   std::string entry;             // The file that an engine opens; empty if it opens the folder.
   std::vector<SourceFile> files;
   std::vector<SourceFile> side_files;

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "common/formats/gguf.h"
+#include "common/formats/mistakes.h"
 #include "common/formats/safetensors.h"
+#include "common/formats/sbs.h"
+#include "common/formats/torch/torch.h"
 
 namespace weightd::formats {
 namespace {
@@ -11,7 +15,10 @@ namespace {
 constexpr uint64_t kHeadBytes = 1024;
 
 constexpr std::array kFormats = {
-    Format{"safetensors", ".safetensors", LooksLikeSafetensors, ParseSafetensors},
+    Format{"gguf", ".gguf", true, LooksLikeGguf, ParseGguf},
+    Format{"sbs", ".sbs", true, LooksLikeSbs, ParseSbs},
+    Format{"pytorch", ".pt", false, LooksLikeTorch, ParseTorch},
+    Format{"safetensors", ".safetensors", false, LooksLikeSafetensors, ParseSafetensors},
 };
 
 Result<Contents> ParseRaw(const Reader& file) {
@@ -22,7 +29,7 @@ Result<Contents> ParseRaw(const Reader& file) {
 }  // namespace
 
 const Format& RawFormat() {
-  static constexpr Format kRaw{"raw", "", nullptr, ParseRaw};
+  static constexpr Format kRaw{"raw", "", true, nullptr, ParseRaw};
   return kRaw;
 }
 
@@ -31,8 +38,7 @@ Result<const Format*> DetectFormat(const Reader& file) {
   for (const Format& format : kFormats) {
     if (format.recognises(head)) return &format;
   }
-  if (head.empty()) return Fail(Code::kBadFile, "the file is empty; download it again");
-  return Fail(Code::kBadFile, "this is not a safetensors file");
+  return ExplainUnknownContent(head, file.size());
 }
 
 }  // namespace weightd::formats

@@ -12,6 +12,7 @@ namespace weightd::formats {
 struct Format {
   std::string_view name;
   std::string_view extension;  // What engines expect such a file to end in.
+  bool self_contained;         // Its engines are given a file, and never the folder around it.
   bool (*recognises)(std::string_view head);
   Result<Contents> (*parse)(const Reader& file);
 };

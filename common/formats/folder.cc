@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "common/base/source.h"
 #include "common/base/text.h"
+#include "common/formats/detect.h"
+#include "common/formats/hub_cache.h"
+#include "common/formats/limits.h"
+#include "common/formats/mistakes.h"
 #include "common/formats/shards.h"
 #include "common/formats/side_files.h"
 #include "common/os/folder.h"
@@ -23,6 +26,14 @@ constexpr std::array<std::string_view, 4> kEngineNames = {
 
 Result<Names> List(const fs::path& folder) {
   return os::ListFolder(folder).About(Printable(folder.string()));
+}
+
+bool HasKnownFormat(const fs::path& path) {
+  const Result<os::File> file = os::File::Open(path);
+  const Result<os::FileIdentity> identity = file.ok() ? file->Identity() : file.error();
+  if (!identity.ok()) return false;
+  file->DisableReadahead();
+  return DetectFormat(Reader(*file, identity->bytes)).ok();
 }
 
 Names Labels(const Sets& sets) {
@@ -88,6 +99,12 @@ void PreferWhatEnginesLoad(Sets& sets) {
 Result<WeightSet> Choose(const fs::path& folder, Sets sets, std::vector<Note>& notes,
                          const Names& all) {
   PreferWhatEnginesLoad(sets);
+  if (sets.size() > 1) {  // Many things that are not weights end in ".bin".
+    Prefer(sets, [&](const WeightSet& set) {
+      return set.name.extension != ".bin" || !set.index.empty() ||
+             HasKnownFormat(folder / set.label);
+    });
+  }
   if (sets.size() > 1) {
     return Fail(Code::kInvalid,
                 "{}: it holds several models: {}; name one of those files, or pick it with "
@@ -119,6 +136,14 @@ Status AddSet(const fs::path& within, const WeightSet& set, Selection& selection
 Sets FindModels(const fs::path& folder, const Names& names) {
   Sets sets = FindWeightSets(folder, names);
   std::erase_if(sets, [](const WeightSet& set) { return IsTrainerState(set.name); });
+  if (!sets.empty() || names.size() > kMaxFiles) return sets;
+  for (const std::string& file : names) {  // No name looks like weights, so go by content.
+    const WeightName name = ParseWeightName(file);
+    if (file.starts_with('.') || IsTrainerState(name) || name.extension == ".zip") continue;
+    if (RequireFinishedDownload(folder / file).ok() && HasKnownFormat(folder / file)) {
+      sets.push_back({.name = name, .label = file, .files = {file}});
+    }
+  }
   return sets;
 }
 
@@ -160,16 +185,9 @@ Status AddComponents(const Names& names, std::string_view variant, Selection& se
 
 // A snapshot in the Hugging Face cache is named by a hash, and its repository two folders up.
 std::string NameOfFolder(const fs::path& folder) {
-  constexpr std::string_view kRepository = "models--";
-  std::string name = folder.parent_path().parent_path().filename().string();
-  if (folder.parent_path().filename() != "snapshots" || !name.starts_with(kRepository)) {
-    return folder.filename().string();
-  }
-  name.erase(0, kRepository.size());
-  if (const size_t dashes = name.find("--"); dashes != std::string::npos) {
-    name.replace(dashes, 2, "/");
-  }
-  return name;
+  const bool is_snapshot = folder.parent_path().filename() == "snapshots";
+  return RepositoryOfFolder(is_snapshot ? folder.parent_path().parent_path() : fs::path())
+      .value_or(folder.filename().string());
 }
 
 // "model.safetensors" says nothing about a model, but its folder does.
@@ -191,8 +209,8 @@ Result<Selection> SelectInFolder(const fs::path& folder, std::string_view varian
   }
   if (selection.weights.empty()) TRY(AddModel(names, variant, selection));
   if (selection.weights.empty()) {
-    return Fail(Code::kNotFound, "{}: this folder holds no weights; name the folder that does",
-                Printable(folder.string()));
+    return Result<Selection>(ExplainFolderWithoutWeights(folder, names))
+        .About(Printable(folder.string()));
   }
   return selection;
 }
@@ -228,7 +246,9 @@ Result<Selection> SelectFromFile(const fs::path& file) {
 }
 
 Selection SelectAlone(const fs::path& file) {
-  return {.weights = {{file, file.filename().string()}}, .default_name = NameOfFile(file)};
+  return {.weights = {{file, file.filename().string()}},
+          .default_name = NameOfFile(file),
+          .alone = true};
 }
 
 }  // namespace weightd::formats

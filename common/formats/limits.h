@@ -14,6 +14,7 @@ inline constexpr uint64_t kMaxFiles = 10'000;
 inline constexpr uint64_t kMaxRank = 32;
 inline constexpr uint64_t kMaxNameBytes = 64 * kKiB;
 inline constexpr uint64_t kMaxNesting = 64;
+inline constexpr uint64_t kMaxPickleSteps = 20'000'000;
 
 inline constexpr uint64_t kMaxSideFileBytes = 64 * kMiB;
 inline constexpr uint64_t kMaxSideBytes = 256 * kMiB;

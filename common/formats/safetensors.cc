@@ -195,7 +195,7 @@ Status CheckSizes(Contents& contents) {
     if (!CountElements(tensor.shape)) {
       return Damaged("the shape of tensor {} overflows", Quoted(tensor.name));
     }
-    const Dtype* dtype = FindDtype(tensor.dtype);
+    const Dtype* dtype = FindSafetensorsDtype(tensor.dtype);
     if (dtype == nullptr) {
       opaque_names.push_back(tensor.name);
       opaque_types.push_back(std::exchange(tensor.dtype, kOpaque));

@@ -29,6 +29,14 @@ struct Contents {
   std::vector<Tensor> tensors;
   Metadata metadata;
   std::vector<Note> notes;
+
+  // What a file says of the set that it is one part of.
+  struct Split {
+    uint64_t number = 0;  // From zero.
+    uint64_t count = 0;
+    std::optional<uint64_t> total_tensors;
+  };
+  std::optional<Split> split;
 };
 
 }  // namespace weightd::formats

@@ -1,6 +1,7 @@
 #include "common/os/locate.h"
 
-#include <algorithm>
+#include <array>
+#include <cctype>
 #include <filesystem>
 
 #include "common/base/text.h"
@@ -8,8 +9,49 @@
 #include "common/os/process.h"
 
 namespace weightd::os {
+namespace {
 
 namespace fs = std::filesystem;
+
+// Replaces $NAME and ${NAME}, as Hugging Face's client does. One that is not set stays as it is.
+std::string ExpandVariables(std::string text) {
+  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
+    const bool braced = text.compare(at + 1, 1, "{") == 0;
+    const size_t first = at + (braced ? 2 : 1);
+    size_t end = first;
+    while (end < text.size() && in_name(text[end])) ++end;
+    const std::optional<std::string> value = Environment(text.substr(first, end - first).c_str());
+    if (value) text.replace(at, end - at + (braced ? 1 : 0), *value);
+    at += value ? value->size() : 1;
+  }
+  return text;
+}
+
+std::string HubCache() {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kPlaces = {{
+      {"HF_HUB_CACHE", ""},
+      {"HUGGINGFACE_HUB_CACHE", ""},
+      {"HF_HOME", "/hub"},
+      {"XDG_CACHE_HOME", "/huggingface/hub"},
+  }};
+  for (const auto& [variable, below] : kPlaces) {
+    if (const auto value = Environment(variable)) return ExpandVariables(*value + below);
+  }
+  return "~/.cache/huggingface/hub";
+}
+
+std::string OllamaStore() {
+  if (const auto value = Environment("OLLAMA_MODELS")) return *value;
+  const fs::path own = HomeFolder() / ".ollama/models";
+  const fs::path service_home = "/usr/share/ollama";
+  std::error_code ignored;
+  const bool use_service =
+      !fs::exists(own / "manifests", ignored) && fs::exists(service_home, ignored);
+  return (use_service ? service_home / ".ollama/models" : own).string();
+}
+
+}  // namespace
 
 Result<std::string> AbsolutePath(std::string text) {
   if (text.empty()) return Fail(Code::kInvalid, "the path is empty");
@@ -33,6 +75,15 @@ Result<std::string> AbsolutePath(std::string text) {
 
 Result<Source> Locate(std::string_view text) {
   if (text.empty()) return Fail(Code::kInvalid, "the source is empty; name a file or a folder");
+  if (text.starts_with(kHubScheme)) return Source{ToUtf8(text), TRY(AbsolutePath(HubCache()))};
+  if (text.starts_with(kOllamaScheme))
+    return Source{ToUtf8(text), TRY(AbsolutePath(OllamaStore()))};
+  if (text.starts_with("http://") || text.starts_with("https://")) {
+    return Fail(Code::kInvalid,
+                "{} is a URL, and weightd downloads nothing; fetch it with `hf download` "
+                "or `curl -LO`, then load hf:org/name or the file",
+                Quoted(text));
+  }
   return Source{.location = TRY(AbsolutePath(std::string(text)))};
 }
 

@@ -16,8 +16,10 @@ std::string ProcessName(uint32_t process_id);
 // Nothing when the variable is unset or empty.
 std::optional<std::string> Environment(const char* name);
 
-// Raises the soft limits to the hard ones, makes new files private, and disarms the signals that
-// a peer or a file lease could otherwise kill a server with.
+// Raises the soft limits on open files and locked memory to the hard ones.
+void RaiseLimits();
+// Makes new files private, and disarms the signals that a peer or a file lease could otherwise
+// kill a server with.
 void PrepareToServe();
 uint64_t OpenFileLimit();
 // Nothing when there is no limit.

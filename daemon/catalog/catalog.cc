@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 #include "daemon/catalog/report.h"
+#include "daemon/catalog/verification.h"
 
 namespace weightd::catalog {
 namespace {
@@ -35,8 +36,7 @@ Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
     : scheduler_(scheduler),
       store_(store),
       limits_(limits),
-      loader_(scheduler, store, limits_, inventory_, events_,
-              [this](Loader::Request& request) { return Bind(request); }) {}
+      loader_(scheduler, store, limits_, inventory_, events_, *this) {}
 
 Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
   return Start(request, Loader::Intent::kReplace, std::move(done));
@@ -80,9 +80,11 @@ void Catalog::Cancel(Id load) {
 }
 
 Result<std::string> Catalog::Bind(Loader::Request& request) {
-  CollectLater();  // Whichever version is left without a name, should it be this one or an old one.
   if (request.intent == Loader::Intent::kReuse) {
-    if (std::optional<std::string> name = NameToReuse(request)) return *std::move(name);
+    if (std::optional<std::string> name = NameToReuse(request)) {
+      CollectLater();  // The name may have gone to another version in the meantime.
+      return *std::move(name);
+    }
   }
   const auto taken = inventory_.models.find(request.name);
   std::shared_ptr<Version> previous;
@@ -123,12 +125,14 @@ std::optional<std::string> Catalog::NameToReuse(Loader::Request& request) const 
 // Points the model's stable path at its files.
 Status Catalog::Publish(const std::string& name, Model& model) {
   const Origin& origin = model.origin;
-  std::filesystem::path target = origin.real_path;
+  std::filesystem::path target = origin.real_folder;
   if (const auto& copy = model.version->content->resident.entry) {
     target = copy->path();
-  } else if (origin.stands_alone) {
+  } else if (origin.real_folder.empty()) {
     model.view = TRY(store_.Stage(model.version->id));
-    TRY(os::ReplaceLink(model.view->path() / origin.entry, origin.real_path));
+    for (size_t i = 0; i < origin.parts.size(); ++i) {
+      TRY(os::ReplaceLink(model.view->path() / origin.parts[i].name, origin.real_parts[i]));
+    }
     TRY(model.view->Commit());
     target = model.view->path();
   }
@@ -159,6 +163,18 @@ void Catalog::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
   });
 }
 
+void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
+                     Done<v1::Verification> done) {
+  const Result<const Model*> model = inventory_.FindModel(name);
+  if (!model.ok()) return done(model.error());
+  scheduler_.Run(
+      Lane::kBulk,
+      [content = (*model)->version->content, parts = (*model)->origin.parts, job = std::move(job)] {
+        return catalog::Verify(*content, parts, *job);
+      },
+      std::move(done));
+}
+
 Result<Snapshot> Catalog::Find(std::string_view name) const {
   const Version& version = *TRY(inventory_.FindModel(name))->version;
   return Snapshot{version.id, version.content};
@@ -183,7 +199,7 @@ void Catalog::Detach(Id lease) {
 
 bool Catalog::IsWanted(const Version& version) const {
   return version.phase != Version::Phase::kServing || !version.leases.empty() ||
-         inventory_.IsNamed(version);
+         inventory_.IsNamed(version) || !loader_.RequestsFor(&version).empty();
 }
 
 // Releases a version if it has no name and no user, and then calls `then` either way.

@@ -27,7 +27,7 @@ struct Attachment {
 
 // Names, versions and leases: all that both endpoints can ask for. Call it only on the
 // scheduler's own thread. No method blocks.
-class Catalog {
+class Catalog final : private Loader::Owner {
  public:
   Catalog(Scheduler& scheduler, memory::Store& store, Limits limits);
 
@@ -40,6 +40,9 @@ class Catalog {
   void Cancel(Id load);
 
   void Unload(std::string_view name, Done<v1::UnloadResponse> done);
+
+  // `job` shows the progress, and cancels.
+  void Verify(std::string_view name, std::shared_ptr<memory::Job> job, Done<v1::Verification> done);
 
   Result<Snapshot> Find(std::string_view name) const;
   // The lease keeps the model's present version until Detach, whatever becomes of its name.
@@ -58,7 +61,10 @@ class Catalog {
 
  private:
   Id Start(const v1::LoadRequest& request, Loader::Intent intent, Done<std::string> done);
-  Result<std::string> Bind(Loader::Request& request);
+  Result<std::string> Bind(Loader::Request& request) override;
+  void Abandoned(const std::shared_ptr<Version>& version) override {
+    Collect(version, [] {});
+  }
   std::optional<std::string> NameToReuse(Loader::Request& request) const;
   Status Publish(const std::string& name, Model& model);
   bool IsWanted(const Version& version) const;

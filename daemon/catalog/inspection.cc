@@ -32,14 +32,25 @@ Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
               Printable(path.string()));
 }
 
+Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoint& checkpoint,
+                        const fs::path& store) {
+  Origin origin{.request = request, .entry = checkpoint.entry, .notes = checkpoint.notes};
+  if (!checkpoint.folder.empty()) origin.real_folder = TRY(RealPath(checkpoint.folder, store));
+  for (const formats::SourceFile& file : checkpoint.files) {
+    origin.parts.push_back(file.part);
+    if (checkpoint.folder.empty())
+      origin.real_parts.push_back(TRY(RealPath(file.part.path, store)));
+  }
+  return origin;
+}
+
 }  // namespace
 
-Result<Inspection> Inspect(const v1::Source& source, const fs::path& store) {
-  Inspection inspection{TRY(formats::Open(wire::Decode(source)))};
+Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store) {
+  Inspection inspection{TRY(formats::Open(wire::Decode(request.source())))};
   const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
   SourceFacts& facts = inspection.facts;
-  inspection.real_path = TRY(RealPath(
-      checkpoint.folder.empty() ? checkpoint.files.front().part.path : checkpoint.folder, store));
+  inspection.origin = TRY(OriginOf(request, checkpoint, store));
 
   std::string mapped = checkpoint.format;
   for (size_t i = 0; i < checkpoint.files.size(); ++i) {

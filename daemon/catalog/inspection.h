@@ -6,6 +6,7 @@
 #include "common/base/result.h"
 #include "common/formats/checkpoint.h"
 #include "daemon/catalog/admission.h"
+#include "daemon/catalog/inventory.h"
 #include "weightd/v1/model.pb.h"
 
 namespace weightd::catalog {
@@ -17,11 +18,10 @@ struct Inspection {
   // The version that each backing would make: the same files give the same id by any path.
   std::string mapped_id;
   std::string copied_id;
-  // With links resolved: the model's folder, or its file if that stands alone.
-  std::filesystem::path real_path;
+  Origin origin;
 };
 
 // Blocks while it reads the headers. Refuses files that are in `store` already.
-Result<Inspection> Inspect(const v1::Source& source, const std::filesystem::path& store);
+Result<Inspection> Inspect(const v1::LoadRequest& request, const std::filesystem::path& store);
 
 }  // namespace weightd::catalog

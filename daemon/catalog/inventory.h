@@ -58,8 +58,10 @@ struct Version {
 struct Origin {
   v1::LoadRequest request;
   std::string backing_reason;
-  std::filesystem::path real_path;  // The model's folder, or its file if that stands alone.
-  bool stands_alone = false;
+  std::vector<formats::Part> parts;
+  // With links resolved: the model's folder, or where it has none, each of its parts.
+  std::filesystem::path real_folder;
+  std::vector<std::filesystem::path> real_parts;
   std::string entry;
   std::vector<Note> notes;
 };
@@ -68,7 +70,7 @@ struct Model {
   Origin origin;
   Id loaded_by = 0;
   std::shared_ptr<Version> version;
-  std::unique_ptr<memory::Store::Entry> view;  // Holds the link to a lone mapped file.
+  std::unique_ptr<memory::Store::Entry> view;  // Links to mapped files that have no folder.
   std::filesystem::path path;
 };
 

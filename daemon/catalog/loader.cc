@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/os/host_memory.h"
 #include "common/wire/descriptors.h"
+#include "daemon/catalog/verification.h"
 
 namespace weightd::catalog {
 namespace {
@@ -28,8 +29,7 @@ Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> d
   Request& request = requests_[id];
   request = {id, intent, {.request = load}, load.name(), std::move(done)};
   scheduler_.Run(
-      Lane::kInspect,
-      [&store = store_, source = load.source()] { return Inspect(source, store.folder().path()); },
+      Lane::kInspect, [&store = store_, load] { return Inspect(load, store.folder().path()); },
       [this, id](Result<Inspection> inspection) {
         const auto found = requests_.find(id);
         if (found == requests_.end()) return;
@@ -41,12 +41,8 @@ Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> d
 
 Status Loader::OnInspected(Request& request, Result<Inspection> inspection) {
   request.inspection = TRY(std::move(inspection));
-  const formats::Checkpoint& checkpoint = request.inspection->source.checkpoint;
-  if (request.name.empty()) request.name = checkpoint.default_name;
-  request.origin.real_path = request.inspection->real_path;
-  request.origin.stands_alone = checkpoint.folder.empty();
-  request.origin.entry = checkpoint.entry;
-  request.origin.notes = checkpoint.notes;
+  request.origin = std::move(request.inspection->origin);
+  if (request.name.empty()) request.name = request.inspection->source.checkpoint.default_name;
   if (const Status named = CheckModelName(request.name); !named.ok()) {
     request.name.clear();
     return named;
@@ -141,21 +137,37 @@ void Loader::OnRead(const std::shared_ptr<Version>& version,
 void Loader::Finish(Id id) {
   const auto found = requests_.find(id);
   if (found == requests_.end()) return;
-  Result<std::string> name = bind_(found->second);
+  if (found->second.origin.request.verify() && !found->second.verifying) {
+    return VerifyThenFinish(found->second);
+  }
+  Result<std::string> name = owner_.Bind(found->second);
   if (!name.ok()) return Fail(id, name.error());
   requests_.extract(found).mapped().done(std::move(name));
+}
+
+void Loader::VerifyThenFinish(Request& request) {
+  request.verifying = std::make_shared<memory::Job>();
+  scheduler_.Run(
+      Lane::kBulk,
+      [content = request.version->content, parts = request.origin.parts, job = request.verifying]()
+          -> Status { return RequireSound(TRY(Verify(*content, parts, *job))); },
+      [this, id = request.id](const Status& sound) {
+        sound.ok() ? Finish(id) : Fail(id, sound.error());
+      });
 }
 
 void Loader::Fail(Id id, const Error& why) {
   auto ended = requests_.extract(id);
   if (ended.empty()) return;
   Request& request = ended.mapped();
+  if (request.verifying) request.verifying->cancelled = true;
   if (Version* version = request.version.get();
       version != nullptr && version->phase == Phase::kLoading && RequestsFor(version).empty()) {
     version->phase = Phase::kLeaving;
     version->job->cancelled = true;
   }
   events_.Emit(v1::Event::KIND_LOAD_FAILED, request.name, {}, why.message);
+  if (request.version) owner_.Abandoned(request.version);
   request.done(why);
 }
 
@@ -187,13 +199,16 @@ std::vector<Id> Loader::RequestsFor(const Version* version) const {
 }
 
 v1::Progress Loader::ProgressOf(const Request& request) {
+  if (request.verifying) return Describe(v1::Progress::STAGE_VERIFYING, *request.verifying);
+  if (request.version) return Describe(v1::Progress::STAGE_READING, *request.version->job);
+  return Describe(v1::Progress::STAGE_INSPECTING, {});
+}
+
+v1::Progress Describe(v1::Progress::Stage stage, const memory::Job& job) {
   v1::Progress progress;
-  progress.set_stage(request.version ? v1::Progress::STAGE_READING
-                                     : v1::Progress::STAGE_INSPECTING);
-  if (request.version) {
-    progress.set_done_bytes(request.version->job->done_bytes);
-    progress.set_total_bytes(request.version->job->total_bytes);
-  }
+  progress.set_stage(stage);
+  progress.set_done_bytes(job.done_bytes);
+  progress.set_total_bytes(job.total_bytes);
   return progress;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -28,19 +27,27 @@ class Loader {
     Done<std::string> done;
     std::optional<Inspection> inspection;  // Held while it waits for room.
     std::shared_ptr<Version> version;      // Set once admitted.
+    std::shared_ptr<memory::Job> verifying;
   };
 
-  // Gives a warm version its name, and returns that name.
-  using Bind = std::function<Result<std::string>(Request&)>;
+  // The one who decides about names.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    // Gives a warm version its name, and returns that name.
+    virtual Result<std::string> Bind(Request& request) = 0;
+    // A request for `version` failed, which may leave nobody who wants it.
+    virtual void Abandoned(const std::shared_ptr<Version>& version) = 0;
+  };
 
   Loader(Scheduler& scheduler, memory::Store& store, const Limits& limits, Inventory& inventory,
-         const Events& events, Bind bind)
+         const Events& events, Owner& owner)
       : scheduler_(scheduler),
         store_(store),
         limits_(limits),
         inventory_(inventory),
         events_(events),
-        bind_(std::move(bind)) {}
+        owner_(owner) {}
 
   Id Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
   // Ends a request with `why`, unless it has ended.
@@ -50,6 +57,7 @@ class Loader {
   void Release(const std::shared_ptr<Version>& version, Task then);
 
   const std::map<Id, Request>& requests() const { return requests_; }
+  std::vector<Id> RequestsFor(const Version* version) const;
   static v1::Progress ProgressOf(const Request& request);
 
  private:
@@ -59,17 +67,19 @@ class Loader {
   void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source);
   void OnRead(const std::shared_ptr<Version>& version, Result<std::shared_ptr<Content>> content);
   void Finish(Id id);
+  void VerifyThenFinish(Request& request);
   void Forget(const std::shared_ptr<Version>& version);
-  std::vector<Id> RequestsFor(const Version* version) const;
 
   Scheduler& scheduler_;
   memory::Store& store_;
   const Limits& limits_;
   Inventory& inventory_;
   const Events& events_;
-  Bind bind_;
+  Owner& owner_;
   std::map<Id, Request> requests_;
   Id last_id_ = 0;
 };
+
+v1::Progress Describe(v1::Progress::Stage stage, const memory::Job& job);
 
 }  // namespace weightd::catalog

@@ -95,6 +95,7 @@ Result<Copies> CopyFiles(const LoadOrder& order, std::span<const SourceFile> sou
                          std::span<const os::File> files, const std::filesystem::path& folder,
                          std::atomic<uint64_t>& done_bytes) {
   std::vector<std::unique_ptr<Copier>> copiers;
+  copiers.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
     const SourceFile& source = sources[i];
     copiers.push_back(TRY(Copier::Begin(files[i], source.identity.bytes, folder / source.part.name)

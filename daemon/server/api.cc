@@ -78,8 +78,9 @@ Result<catalog::Snapshot> Api::Find(const std::string& name) {
 }
 
 Result<v1::GetStatusResponse> Api::GetStatus(const v1::GetStatusRequest& request) {
-  return Await<v1::GetStatusResponse>(
-      [&](auto done) { catalog_.Report(request.name(), std::move(done)); });
+  return Begin<v1::GetStatusResponse>(
+             [&](auto done) { catalog_.Report(request.name(), std::move(done)); })
+      .get();
 }
 
 Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& request) {
@@ -128,18 +129,13 @@ Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stre
 }
 
 Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream) {
-  const Seat seat = TRY(TakeSeat(long_calls_, "loads"));
-  std::promise<Result<v1::GetStatusResponse>> promise;
-  std::future<Result<v1::GetStatusResponse>> outcome = promise.get_future();
-  const catalog::Id load = loop_.Call([&] {
-    // Reporting at once describes this load's model, whatever happens to its name next.
-    return catalog_.Load(
-        request, [this, promise = std::move(promise)](Result<std::string> name) mutable {
-          if (!name.ok()) return promise.set_value(name.error());
-          catalog_.Report(*name, [promise = std::move(promise)](auto status) mutable {
-            promise.set_value(std::move(status));
-          });
-        });
+  const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
+  catalog::Id load = 0;  // Only the loop touches it.
+  auto outcome = Begin<v1::GetStatusResponse>([&](auto done) {
+    load = catalog_.Load(request, [this, done = std::move(done)](Result<std::string> name) mutable {
+      // Reporting at once describes this load's model, whatever happens to its name next.
+      name.ok() ? catalog_.Report(*name, std::move(done)) : done(name.error());
+    });
   });
 
   v1::LoadResponse response;
@@ -162,8 +158,24 @@ Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>&
 }
 
 Result<v1::UnloadResponse> Api::Unload(const v1::UnloadRequest& request) {
-  return Await<v1::UnloadResponse>(
-      [&](auto done) { catalog_.Unload(request.name(), std::move(done)); });
+  return Begin<v1::UnloadResponse>(
+             [&](auto done) { catalog_.Unload(request.name(), std::move(done)); })
+      .get();
+}
+
+Status Api::Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResponse>& stream) {
+  const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
+  const auto job = std::make_shared<memory::Job>();
+  auto outcome = Begin<v1::Verification>(
+      [&](auto done) { catalog_.Verify(request.name(), job, std::move(done)); });
+  v1::VerifyResponse response;
+  while (outcome.wait_for(kProgressPeriod) != std::future_status::ready) {
+    *response.mutable_progress() = catalog::Describe(v1::Progress::STAGE_VERIFYING, *job);
+    if (stream.cancelled() || !stream.write(response)) job->cancelled = true;
+  }
+  *response.mutable_result() = TRY(outcome.get());
+  stream.write(response);
+  return {};
 }
 
 }  // namespace weightd::server

@@ -32,19 +32,20 @@ class Api {
 
   Status Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream);
   Result<v1::UnloadResponse> Unload(const v1::UnloadRequest& request);
+  Status Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResponse>& stream);
 
  private:
-  // Calls `start` on the loop with a catalog::Done<T>, and waits for what that is given.
+  // Calls `start` on the loop with a catalog::Done<T>, and promises what that is given.
   template <typename T, typename Start>
-  Result<T> Await(Start start) {
+  std::future<Result<T>> Begin(Start start) {
     std::promise<Result<T>> promise;
     std::future<Result<T>> result = promise.get_future();
-    loop_.Post([&start, promise = std::move(promise)]() mutable {
+    loop_.Post([start = std::move(start), promise = std::move(promise)]() mutable {
       start([promise = std::move(promise)](Result<T> value) mutable {
         promise.set_value(std::move(value));
       });
     });
-    return result.get();
+    return result;
   }
 
   // Each open stream holds a server thread, so some must be left for quick calls.

@@ -7,7 +7,7 @@
 #include "daemon/catalog/scheduler.h"
 
 namespace boost::asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming)
 }  // namespace boost::asio
 
 namespace weightd::server {

@@ -72,6 +72,10 @@ class AdminService final : public v1::Admin::Service {
                       v1::UnloadResponse* response) override {
     return Reply(api_.Unload(*request), response);
   }
+  grpc::Status Verify(ServerContext* context, const v1::VerifyRequest* request,
+                      grpc::ServerWriter<v1::VerifyResponse>* writer) override {
+    return Reply(api_.Verify(*request, StreamOf(context, writer)));
+  }
 
  private:
   Api& api_;

@@ -17,6 +17,7 @@ from google.protobuf import json_format
 from harness import MIB, TIMEOUT, program, tensor, write_model, write_shards
 
 COMMANDS = ["load", "unload", "status", "tensors", "metadata", "cat", "path", "watch"]
+COMMANDS += ["inspect", "stats", "verify"]
 TENSORS = {
     "embed": tensor(3, 4, dtype="BF16"),
     "layer.0": tensor(3 * MIB + 5),

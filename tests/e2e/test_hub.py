@@ -68,3 +68,26 @@ def test_grpcurl_lists_the_descriptors(daemon, snapshot, reference):
         t["name"]: (t["dtype"], [*map(int, t["shape"])]) for t in json.loads(output)["tensors"]
     }
     assert listed == {name: about[:2] for name, about in reference.items()}
+
+
+@pytest.mark.parametrize(
+    "repository",
+    [
+        "google-bert/bert-base-uncased",
+        "openai/whisper-small",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ],
+)
+def test_a_download_loads_by_name_and_matches_the_hubs_digest(daemon, repository):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        file = hub.hf_hub_download(repository, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"{repository} is not cached and could not be downloaded: {error}")
+
+    daemon.ctl("load", f"hf:{repository}")
+    with safe_open(file, "numpy") as expected:
+        shapes = {name: expected.get_slice(name).get_shape() for name in expected.keys()}  # noqa: SIM118
+    assert {t.name: list(t.shape) for t in daemon.tensors(repository)} == shapes
+    (verified,) = json.loads(daemon.ctl("verify", repository, "--json").stdout)["files"]
+    assert verified["digest"] == "OUTCOME_MATCHES"

@@ -41,7 +41,7 @@ check shellcheck '*.sh' .ci/run -- shellcheck --external-sources
 check ruff-check '*.py' -- ruff check --quiet
 check ruff-format '*.py' -- ruff format --quiet --diff
 check mypy '*.py' ':!tests' -- mypy --strict
-check mypy-tools 'tests/lint/*.py' 'tests/bench/*.py' 'deploy/demo/*.py' -- mypy --strict
+check mypy-tools 'tests/lint/*.py' 'tests/fuzz/*.py' 'tests/bench/*.py' 'deploy/demo/*.py' -- mypy --strict
 check clang-tidy "${cxx[@]}" -- python tests/lint/tidy.py --build build/release \
   --cache "$(cache_dir)/tidy" --jobs "$(job_count)"
 

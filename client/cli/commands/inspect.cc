@@ -65,7 +65,7 @@ class Inspect final : public Command {
 
   Status Run(const Globals& /*globals*/) const override {
     // Every shard is held open, and a shell's usual limit is 1,024 files.
-    os::PrepareToServe();
+    os::RaiseLimits();
     const Source source = TRY(source_.Locate());
     const formats::OpenCheckpoint opened = TRY(formats::Open(source));
     const v1::Inspection inspection = Encode(source, opened.checkpoint);

@@ -71,7 +71,8 @@ enum {
 
 typedef enum weightd_stage {
   WEIGHTD_STAGE_INSPECTING = 1, /* Reading headers; the total is not known yet. */
-  WEIGHTD_STAGE_READING = 2
+  WEIGHTD_STAGE_READING = 2,
+  WEIGHTD_STAGE_VERIFYING = 3
 } weightd_stage;
 
 typedef struct weightd_progress {
@@ -110,8 +111,8 @@ typedef struct weightd_attach_options {
 /* clang-format on */
 
 /* Maps a model and takes a lease on it. `model` is a name, or a source to load on demand: a path
- * that starts with "/", "./", "../" or "~". Null options are the defaults. On failure, `*attached`
- * is null and nothing is left open or mapped. */
+ * that starts with "/", "./", "../" or "~", "hf:org/name" or "ollama:name". Null options are the
+ * defaults. On failure, `*attached` is null and nothing is left open or mapped. */
 WEIGHTD_API weightd_status weightd_attach(const char* model, const weightd_attach_options* options,
                                           weightd_model** attached);
 

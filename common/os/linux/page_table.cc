@@ -34,7 +34,7 @@ Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings) {
     const std::string_view line = TakeUntil(rest, '\n');
     uintptr_t area = 0;
     const char* end = line.data() + line.size();
-    const char* after = std::from_chars(line.data(), end, area, 16).ptr;
+    const char* after = std::from_chars(end - line.size(), end, area, 16).ptr;
     if (after != end && *after == '-') {
       const auto found = start_by_end.upper_bound(area);
       ours = found != start_by_end.end() && found->second <= area;

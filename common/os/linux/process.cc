@@ -48,12 +48,15 @@ std::optional<std::string> Environment(const char* name) {
   return value;
 }
 
-void PrepareToServe() {
+void RaiseLimits() {
   for (const int resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
     rlimit limit = LimitOn(resource);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(resource, &limit);
   }
+}
+
+void PrepareToServe() {
   umask(S_IRWXG | S_IRWXO);
   for (const int number : {SIGPIPE, SIGIO, SIGXFSZ}) (void)std::signal(number, SIG_IGN);
 }

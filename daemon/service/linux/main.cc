@@ -23,6 +23,7 @@ int Serve(const Settings& settings) {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("weightd"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
   spdlog::set_level(spdlog::level::from_str(settings.log_level));
+  os::RaiseLimits();
   os::PrepareToServe();
   const sigset_t signals = BlockStopSignals();
 

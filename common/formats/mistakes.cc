@@ -1,0 +1,179 @@
+#include "common/formats/mistakes.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "common/base/text.h"
+#include "common/formats/weight_name.h"
+#include "common/os/folder.h"
+
+namespace weightd::formats {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+constexpr std::string_view kRaw = "to serve it whole, as one blob, use --raw";
+constexpr std::string_view kUnpack = "unpack it, and load what comes out";
+constexpr std::string_view kGetGguf = "download a GGUF of the model, or convert it to one";
+constexpr std::string_view kConvert = "convert it to safetensors, or serve it whole with --raw";
+
+struct Signature {
+  size_t offset;
+  std::string_view bytes;
+  std::string_view what;
+  std::string_view remedy;
+};
+
+constexpr auto kSignatures = std::to_array<Signature>({
+    {0, "\x1F\x8B\x08", "a compressed archive (gzip)", kUnpack},
+    {0, "\x28\xB5\x2F\xFD", "a compressed archive (zstd)", kUnpack},
+    {0, "\xFD\x37zXZ\0"sv, "a compressed archive (xz)", kUnpack},
+    {0, "BZh", "a compressed archive (bzip2)", kUnpack},
+    {0, "\x04\x22\x4D\x18", "a compressed archive (lz4)", kUnpack},
+    {0, "7z\xBC\xAF\x27\x1C", "a compressed archive (7-Zip)", kUnpack},
+    {0, "Rar!\x1A\x07", "a compressed archive (RAR)", kUnpack},
+    {257, "ustar", "a tar archive",
+     "unpack it; if it holds 'storages' and 'pickle' it is an obsolete PyTorch checkpoint, which "
+     "torch can load and save again"},
+    {0, "lmgg", "the obsolete ggml format", kGetGguf},
+    {0, "fmgg", "the obsolete ggml format (ggmf)", kGetGguf},
+    {0, "tjgg", "the obsolete ggml format (ggjt)", kGetGguf},
+    {0, "algg", "the obsolete ggml format (ggla)", kGetGguf},
+    {0, "\x89HDF", "an HDF5 (Keras) file", kConvert},
+    {0, "\x93NUMPY", "a NumPy .npy array", kConvert},
+    {4, "TFL3", "a TensorFlow Lite model", kRaw},
+    {0, "\x00\x05\x16\x07"sv, "the attributes that macOS saves beside a file",
+     "load the file whose name lacks the leading '._'"},
+});
+
+bool IsText(std::string_view head) {
+  return std::ranges::none_of(head,
+                              [](unsigned char c) { return c < '\t' || (c > '\r' && c < 27); });
+}
+
+// Without its byte order mark; of UTF-16, only the low bytes, which is enough to recognise it.
+std::string AsText(std::string_view head) {
+  if (head.starts_with("\xEF\xBB\xBF")) return std::string(head.substr(3));
+  if (!head.starts_with("\xFF\xFE") && !head.starts_with("\xFE\xFF")) return std::string(head);
+  std::string text(head.substr(2));
+  std::erase(text, '\0');
+  return text;
+}
+
+Error ExplainText(std::string_view text) {
+  const std::string lower = Lowercase(text);
+  if (lower.starts_with("version https://") && lower.find("\noid sha256:") != std::string::npos) {
+    const size_t size_at = lower.find("\nsize ");
+    const std::optional<uint64_t> bytes =
+        size_at == std::string::npos ? std::nullopt : ParseNumber(Trim(text.substr(size_at + 6)));
+    return Fail(Code::kBadFile,
+                "this is a Git LFS pointer to {}, not the weights; run `git lfs pull` in that "
+                "repository",
+                bytes ? "a file of " + FormatSize(*bytes) : "a file");
+  }
+  if (lower.starts_with('<')) {
+    return Fail(Code::kBadFile,
+                "this is a saved web page (HTML or XML), not the weights; download from the "
+                "/resolve/ link and not the /blob/ one, and log in first if the model is gated");
+  }
+  const std::string_view line = Trim(text.substr(0, text.find('\n')));
+  return Fail(Code::kBadFile,
+              "this is text, not weights; it starts {}. If that is a server's error, check the "
+              "link, log in if the model is gated, and download it again",
+              Quoted(line.size() < 8 ? text.substr(0, 80) : line));
+}
+
+bool IsUnfinished(std::string_view name) {
+  constexpr std::array kPatterns = {"*.incomplete", "*.part",  "*.partial",        "*.crdownload",
+                                    "*.download",   "*.aria2", "sha256-*-partial*"};
+  return std::ranges::any_of(kPatterns, [&](const char* glob) { return MatchesGlob(glob, name); });
+}
+
+Error Unfinished(std::string_view evidence) {
+  return Fail(Code::kBadFile, "an unfinished download ({}); let it finish, or start it again",
+              evidence);
+}
+
+bool HoldsWeights(const fs::path& folder) {
+  const Result<std::vector<std::string>> names = os::ListFolder(folder);
+  return names.ok() && std::ranges::any_of(*names, [](const std::string& name) {
+           return HasWeightExtension(ParseWeightName(name));
+         });
+}
+
+}  // namespace
+
+Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes) {
+  if (head.empty()) {
+    return Fail(Code::kBadFile, "the file is empty; the download failed, so fetch it again");
+  }
+  for (const Signature& signature : kSignatures) {
+    if (head.size() > signature.offset &&
+        head.substr(signature.offset).starts_with(signature.bytes)) {
+      return Fail(Code::kBadFile, "this is {}; {}", signature.what, signature.remedy);
+    }
+  }
+  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
+    return Fail(Code::kBadFile,
+                "this is a plain pickle or a truncated PyTorch checkpoint; fetch it "
+                "again, or save it with torch.save");
+  }
+  if (const std::string text = AsText(head); IsText(text) && !Trim(text).empty()) {
+    return ExplainText(Trim(text));
+  }
+  if (file_bytes < 16) {
+    return Fail(Code::kBadFile,
+                "truncated: it has only {}; the download is incomplete, so fetch "
+                "it again",
+                CountOf(file_bytes, "byte"));
+  }
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return Unfinished("it starts with nothing but zeros");
+  }
+  return Fail(Code::kBadFile,
+              "this is not a safetensors, GGUF, gemma.cpp or PyTorch file; {} (ONNX data, engine "
+              "plans)",
+              kRaw);
+}
+
+Status RequireFinishedDownload(const fs::path& file) {
+  if (IsUnfinished(file.filename().string())) return Unfinished("its name says so");
+  for (const char* suffix : {".aria2", ".part", ".crdownload"}) {
+    std::error_code ignored;
+    const fs::path marker = fs::path(file) += suffix;
+    // Browsers leave an empty file under the final name; aria2 a full-length one.
+    const bool complete = suffix != ".aria2"sv && fs::file_size(file, ignored) > 0 && !ignored;
+    if (!complete && fs::exists(marker, ignored)) {
+      return Unfinished(Quoted(marker.filename().string()) + " is beside it");
+    }
+  }
+  return {};
+}
+
+Error ExplainFolderWithoutWeights(const fs::path& folder, std::span<const std::string> names) {
+  if (const auto partial = std::ranges::find_if(names, IsUnfinished); partial != names.end()) {
+    return Unfinished("it holds " + Quoted(*partial));
+  }
+  if (std::ranges::count(names, "data.pkl") != 0) {
+    return Fail(Code::kBadFile,
+                "this is an unzipped PyTorch checkpoint; load the .pt or .bin "
+                "file that it came from");
+  }
+  std::vector<std::string> inside;
+  std::ranges::copy_if(names, std::back_inserter(inside), [&](const std::string& name) {
+    return !name.starts_with('.') && HoldsWeights(folder / name);
+  });
+  if (!inside.empty()) {
+    return Fail(Code::kNotFound,
+                "this folder holds no weights itself; load one of its "
+                "sub-folders: {}",
+                ListOf(inside, 20));
+  }
+  return Fail(Code::kNotFound,
+              "this folder holds no weights in safetensors, GGUF, gemma.cpp or PyTorch format; "
+              "name the folder that does, or one file with --raw");
+}
+
+}  // namespace weightd::formats
