@@ -1,5 +1,5 @@
 weightd_layer(weightd_client_core
-  SOURCES attach.cc attachment.cc messages.cc request.cc tensor.cc
+  SOURCES attach.cc attachment.cc frame_reader.cc messages.cc prefetch.cc request.cc tensor.cc
   PUBLIC weightd_base weightd_os fmt::fmt-header-only)
 target_include_directories(weightd_client_core PUBLIC ../include)
 target_include_directories(weightd_client_core SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

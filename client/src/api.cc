@@ -7,6 +7,7 @@
 #include <new>
 
 #include "client/src/attach.h"
+#include "client/src/prefetch.h"
 #include "client/src/tensor.h"
 #include "common/base/text.h"
 
@@ -143,6 +144,18 @@ weightd_status weightd_read_tensor(const weightd_tensor* tensor, uint64_t packed
   return Guarded([&] {
     const auto read = ReadPacked(*tensor, packed_offset, {static_cast<std::byte*>(buffer), bytes});
     return read.ok() ? WEIGHTD_OK : Report(read.error());
+  });
+}
+
+weightd_status weightd_prefetch(const weightd_model* model, const char* const* tensors,
+                                size_t count, uint32_t flags) {
+  if (model == nullptr || (tensors == nullptr && count != 0) ||
+      std::count(tensors, tensors + count, nullptr) != 0) {
+    return Report(WEIGHTD_INVALID, "weightd_prefetch: `model`, `tensors` or an entry is null");
+  }
+  return Guarded([&] {
+    const auto sent = Prefetch(*model, {tensors, count}, flags);
+    return sent.ok() ? WEIGHTD_OK : Report(sent.error());
   });
 }
 

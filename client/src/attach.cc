@@ -5,6 +5,7 @@
 #include <protozero/exception.hpp>
 #include <tuple>
 
+#include "client/src/frame_reader.h"
 #include "client/src/messages.h"
 #include "common/base/frame.h"
 #include "common/base/text.h"
@@ -16,43 +17,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Kind = DaemonFrame::Kind;
 
-// A daemon that is loading reports every second, so one this quiet is stuck.
-constexpr std::chrono::seconds kLongestSilence{30};
 constexpr std::chrono::seconds kLongestCancel{1};
-
-using Bytes = char[];  // NOLINT(modernize-avoid-c-arrays): sized at run time.
-
-// Reads frames, each of which is valid until the next.
-class FrameReader {
- public:
-  explicit FrameReader(const os::Connection& connection) : connection_(connection) {}
-
-  Result<DaemonFrame> Next(os::Deadline deadline) {
-    // Receive looks at the clock only when it has to wait, which a busy daemon never makes it.
-    if (Clock::now() >= deadline) return Fail(Code::kTimeout, "timed out");
-    files_.clear();
-    FramePrefix prefix{};
-    TRY(connection_.Receive(std::as_writable_bytes(std::span(prefix)), files_, deadline));
-    const uint32_t size = TRY(PayloadBytes(prefix, kMaxDaemonFrameBytes));
-    if (size > capacity_) {
-      // Not zeroed, so that a length costs no memory until its bytes arrive.
-      buffer_ = std::make_unique_for_overwrite<Bytes>(size);
-      capacity_ = size;
-    }
-    TRY(connection_.Receive(std::as_writable_bytes(std::span(buffer_.get(), size)), files_,
-                            deadline));
-    return DecodeFrame({buffer_.get(), size});
-  }
-
-  // The files that came with the frame.
-  std::span<const os::File> files() const { return files_; }
-
- private:
-  const os::Connection& connection_;
-  std::unique_ptr<Bytes> buffer_;
-  uint32_t capacity_ = 0;
-  std::vector<os::File> files_;
-};
 
 class Conversation {
  public:
@@ -79,14 +44,10 @@ class Conversation {
   }
 
   Error Explain(const Error& error) const {
-    const std::string socket = Quoted(model_.daemon().socket.string());
-    if (error.code != Code::kTimeout) return Fail(error.code, "{}: {}", socket, error.message);
-    if (!request_.timeout) {
-      return Fail(Code::kTimeout, "the daemon at {} has said nothing for {} s; see its log", socket,
-                  kLongestSilence.count());
-    }
+    const std::filesystem::path& socket = model_.daemon().socket;
+    if (error.code != Code::kTimeout || !request_.timeout) return ExplainFailure(socket, error);
     return Fail(Code::kTimeout, "timed out after {} ms waiting for the daemon at {}{}",
-                request_.timeout->count(), socket,
+                request_.timeout->count(), Quoted(socket.string()),
                 loading_ ? "; the load goes on, so attach again later" : "");
   }
 
@@ -105,6 +66,7 @@ class Conversation {
         break;
       case Kind::kAttached:
         return model_.Finish(DecodeAttached(frame.body));
+      case Kind::kPrefetched:
       case Kind::kUnknown:
         break;
     }
@@ -171,8 +133,7 @@ Result<std::unique_ptr<weightd_model>> Attach(const Request& request) {
   try {
     TRY(Conversation(request, start, *model).Run());
   } catch (const protozero::exception&) {
-    return Fail(Code::kProtocol, "{} sent a malformed frame; is it weightd that listens there?",
-                Quoted(model->daemon().socket.string()));
+    return MalformedFrame(model->daemon().socket);
   }
   return model;
 }

@@ -99,11 +99,27 @@ std::string EncodeCancel() {
   return payload;
 }
 
+std::string EncodePrefetch(std::string_view version, std::span<const FileRange> ranges) {
+  std::string payload;
+  {
+    pbf_writer frame(payload);
+    pbf_writer prefetch(frame, 3);
+    if (!version.empty()) prefetch.add_string(1, version.data(), version.size());
+    for (const auto& [file, range] : ranges) {
+      pbf_writer entry(prefetch, 2);
+      entry.add_uint32(1, file);
+      entry.add_uint64(2, range.offset);
+      entry.add_uint64(3, range.bytes);
+    }
+  }
+  return payload;
+}
+
 DaemonFrame DecodeFrame(std::string_view payload) {
   DaemonFrame frame;
   for (pbf_reader message = Read(payload); message.next();) {
     if (message.wire_type() == pbf_wire_type::length_delimited &&
-        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kAttached)) {
+        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kPrefetched)) {
       frame = {static_cast<DaemonFrame::Kind>(message.tag()), GetView(message)};
     } else {
       message.skip();

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,13 +24,28 @@ struct AttachRequest {
   uint32_t backing = 0;
 };
 
+struct FileRange {
+  uint32_t file = 0;
+  Range range;
+};
+
 // The payloads of ClientFrames.
 std::string EncodeAttach(const AttachRequest& request);
 std::string EncodeCancel();
+std::string EncodePrefetch(std::string_view version, std::span<const FileRange> ranges);
 
 struct DaemonFrame {
   // Field numbers. A newer daemon may send others.
-  enum class Kind : uint8_t { kUnknown, kError, kProgress, kFiles, kTensors, kMetadata, kAttached };
+  enum class Kind : uint8_t {
+    kUnknown,
+    kError,
+    kProgress,
+    kFiles,
+    kTensors,
+    kMetadata,
+    kAttached,
+    kPrefetched
+  };
   Kind kind = Kind::kUnknown;
   std::string_view body;
 };

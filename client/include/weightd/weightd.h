@@ -27,7 +27,7 @@ extern "C" {
 typedef enum weightd_status {
   WEIGHTD_OK = 0,
   WEIGHTD_INVALID = 1,         /* A bad argument or option. */
-  WEIGHTD_NOT_FOUND = 2,       /* No such model or source. */
+  WEIGHTD_NOT_FOUND = 2,       /* No such model, source or tensor. */
   WEIGHTD_UNAVAILABLE = 3,     /* No daemon is running, or it went away. */
   WEIGHTD_DENIED = 4,          /* This user may not do that. */
   WEIGHTD_BAD_FILE = 5,        /* A weight file is malformed or was truncated. */
@@ -163,6 +163,25 @@ WEIGHTD_API const weightd_tensor* weightd_find_tensor_n(const weightd_model* mod
  * on. Gives WEIGHTD_INVALID if they do not all lie within `packed_bytes`. */
 WEIGHTD_API weightd_status weightd_read_tensor(const weightd_tensor* tensor, uint64_t packed_offset,
                                                void* buffer, size_t bytes);
+
+/* ---- Prefetching ---- */
+
+enum {
+  /* Returns once the tensors are in memory. That may take any time, but a daemon that says nothing
+   * for 30 seconds is given up. */
+  WEIGHTD_PREFETCH_WAIT = 1 << 0
+};
+
+/* Says that these tensors are about to be used. The daemon reads whatever is cold of them, and
+ * favours them when memory is short. Each of the `count` entries is a tensor's name, found in
+ * constant time, or else a glob, in which * is any text and ? any one byte. A `count` of zero means
+ * the whole model. An entry that matches nothing gives WEIGHTD_NOT_FOUND, and nothing is sent.
+ *
+ * Without WEIGHTD_PREFETCH_WAIT it never blocks: it gives WEIGHTD_NO_ROOM while the daemon is
+ * behind with earlier hints, and WEIGHTD_UNAVAILABLE once that daemon is gone. No failure affects
+ * reads. */
+WEIGHTD_API weightd_status weightd_prefetch(const weightd_model* model, const char* const* tensors,
+                                            size_t count, uint32_t flags);
 
 /* ---- Metadata and files ---- */
 

@@ -132,6 +132,19 @@ class Model {
     return std::string_view(found->value, found->value_bytes);
   }
 
+  // Says that these names or globs, or with none the whole model, are about to be used. It never
+  // blocks, and a hint that is lost does no harm, so a failure is returned and not thrown.
+  weightd_status Prefetch(const std::vector<std::string>& names = {}) const {
+    return weightd_prefetch(get(), Pointers(names).data(), names.size(), 0);
+  }
+
+  // As Prefetch, but returns once they are in memory, or throws Exception.
+  void PrefetchAndWait(const std::vector<std::string>& names = {}) const {
+    const weightd_status status =
+        weightd_prefetch(get(), Pointers(names).data(), names.size(), WEIGHTD_PREFETCH_WAIT);
+    if (status != WEIGHTD_OK) throw Exception(status, weightd_last_error());
+  }
+
   // Null once moved from.
   weightd_model* get() const { return model_.get(); }
 
@@ -158,10 +171,15 @@ class Model {
 
   static std::string_view View(const char* text) { return text != nullptr ? text : ""; }
 
+  static std::vector<const char*> Pointers(const std::vector<std::string>& names) {
+    std::vector<const char*> pointers;
+    pointers.reserve(names.size());
+    for (const std::string& each : names) pointers.push_back(each.c_str());
+    return pointers;
+  }
+
   static weightd_model* Attach(const std::string& name_or_source, const AttachOptions& options) {
-    std::vector<const char*> required;
-    required.reserve(options.required.size());
-    for (const std::string& tensor : options.required) required.push_back(tensor.c_str());
+    const std::vector<const char*> required = Pointers(options.required);
     Relay relay{&options, nullptr};
 
     weightd_attach_options plain = WEIGHTD_ATTACH_OPTIONS_INIT;

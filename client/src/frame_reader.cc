@@ -1,0 +1,37 @@
+#include "client/src/frame_reader.h"
+
+#include "common/base/frame.h"
+#include "common/base/text.h"
+
+namespace weightd::client {
+
+Result<DaemonFrame> FrameReader::Next(os::Deadline deadline) {
+  // Receive looks at the clock only when it has to wait, which a busy daemon never makes it.
+  if (std::chrono::steady_clock::now() >= deadline) return Fail(Code::kTimeout, "timed out");
+  files_.clear();
+  FramePrefix prefix{};
+  TRY(connection_.Receive(std::as_writable_bytes(std::span(prefix)), files_, deadline));
+  const uint32_t size = TRY(PayloadBytes(prefix, kMaxDaemonFrameBytes));
+  if (size > capacity_) {
+    // Not zeroed, so that a length costs no memory until its bytes arrive.
+    buffer_ = std::make_unique_for_overwrite<Bytes>(size);
+    capacity_ = size;
+  }
+  TRY(connection_.Receive(std::as_writable_bytes(std::span(buffer_.get(), size)), files_,
+                          deadline));
+  return DecodeFrame({buffer_.get(), size});
+}
+
+Error ExplainFailure(const std::filesystem::path& socket, const Error& error) {
+  const std::string where = Quoted(socket.string());
+  if (error.code != Code::kTimeout) return Fail(error.code, "{}: {}", where, error.message);
+  return Fail(Code::kTimeout, "the daemon at {} has said nothing for {} s; see its log", where,
+              kLongestSilence.count());
+}
+
+Error MalformedFrame(const std::filesystem::path& socket) {
+  return Fail(Code::kProtocol, "{} sent a malformed frame; is it weightd that listens there?",
+              Quoted(socket.string()));
+}
+
+}  // namespace weightd::client
