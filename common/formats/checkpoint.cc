@@ -175,6 +175,7 @@ Result<OpenCheckpoint> Open(const Source& source) {
           .About(Printable(source.location)));
   OpenCheckpoint open{{.default_name = Printable(selection.default_name),
                        .folder = selection.folder,
+                       .pointer = selection.pointer,
                        .notes = std::move(selection.notes)}};
   for (const Part& part : selection.weights) {
     TRY(AddWeights(part, selection, source.raw, open).About(Printable(part.path.string())));

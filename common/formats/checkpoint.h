@@ -22,8 +22,9 @@ struct SourceFile {
 struct Checkpoint {
   std::string format;
   std::string default_name;
-  std::filesystem::path folder;  // Empty when no folder holds the files under their names.
-  std::string entry;             // The file that an engine opens; empty if it opens the folder.
+  std::filesystem::path folder;   // Empty when no folder holds the files under their names.
+  std::string entry;              // The file that an engine opens; empty if it opens the folder.
+  std::filesystem::path pointer;  // As in Selection.
   std::vector<SourceFile> files;
   std::vector<SourceFile> side_files;
   std::vector<Tensor> tensors;  // Their names are unique.

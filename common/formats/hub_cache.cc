@@ -21,9 +21,13 @@ Names NamesIn(const fs::path& folder) {
   return names.ok() ? *std::move(names) : Names();
 }
 
+fs::path RefOf(const fs::path& repository, const std::string& revision) {
+  return repository / "refs" / (revision.empty() ? "main" : revision);
+}
+
 // A branch or tag, a commit or the start of one, or with none given, main or the only snapshot.
 Result<std::string> FindCommit(const fs::path& repository, const std::string& revision) {
-  const fs::path ref = repository / "refs" / (revision.empty() ? "main" : revision);
+  const fs::path ref = RefOf(repository, revision);
   const Result<std::string> named = os::ReadSmallFile(ref, kKiB).About(Printable(ref.string()));
   if (!named.ok() && named.error().code == Code::kDenied) return named.error();
   const std::string_view wanted = named.ok() ? Trim(*named) : revision;
@@ -48,7 +52,10 @@ Result<Selection> SelectInRepository(const fs::path& repository, const std::stri
                 Quoted(repository.parent_path().string()));
   }
   if (!listed.ok()) return listed.error();
-  return SelectInFolder(repository / "snapshots" / TRY(FindCommit(repository, revision)), variant);
+  const fs::path snapshot = repository / "snapshots" / TRY(FindCommit(repository, revision));
+  Selection selection = TRY(SelectInFolder(snapshot, variant));
+  selection.pointer = RefOf(repository, revision);
+  return selection;
 }
 
 }  // namespace

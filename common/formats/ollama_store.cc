@@ -86,7 +86,7 @@ Result<Selection> ReadManifest(const fs::path& store, const fs::path& path) {
   if (layers == nullptr || !layers->is_array()) return Damaged("its manifest lists no layers");
   TRY(RequireAtMost(layers->get_array().size(), kMaxFiles, "the number of layers"));
 
-  Selection selection;
+  Selection selection{.pointer = path};
   std::map<std::string, size_t> seen;
   for (const json::value& layer : layers->get_array()) {
     const std::string_view type = TextOf(layer, "mediaType");

@@ -24,7 +24,8 @@ struct Selection {
   std::filesystem::path folder;  // Empty when no folder holds the files under their names.
   std::string default_name;
   std::vector<Note> notes;
-  bool alone = false;  // One file, which may go by any name.
+  std::filesystem::path pointer;  // The ref or manifest by which a cache names these files.
+  bool alone = false;             // One file, which may go by any name.
 };
 
 // Whether `text` is a relative path of letters, digits and "-_.", no step of which starts with a
