@@ -1,9 +1,11 @@
 weightd_layer(weightd_cli
   SOURCES attachment.cc daemon.cc describe.cc json.cc metadata_view.cc output.cc progress_bar.cc
-          source_arguments.cc statistics.cc status_view.cc summary.cc table.cc tensor_table.cc
-          commands/cat.cc commands/inspect.cc commands/load.cc commands/metadata.cc
-          commands/path.cc commands/stats.cc commands/status.cc commands/tensors.cc
-          commands/unload.cc commands/verify.cc commands/watch.cc
+          screen.cc source_arguments.cc statistics.cc status_view.cc strip.cc summary.cc table.cc
+          tensor_table.cc top_view.cc
+          commands/cat.cc commands/evict.cc commands/inspect.cc commands/load.cc
+          commands/metadata.cc commands/path.cc commands/pin.cc commands/prefetch.cc
+          commands/segments.cc commands/stats.cc commands/status.cc commands/tensors.cc
+          commands/top.cc commands/unload.cc commands/verify.cc commands/watch.cc
   PUBLIC weightd_base weightd_proto fmt::fmt
   PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_wire Threads::Threads)
 

@@ -1,6 +1,9 @@
 // What a command is. To add one, write a file in commands/ and list it in commands/all.h.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +21,19 @@ class Arguments {
   // The only kind whose value may be empty, as a name in a file can be.
   virtual void RequiredText(const char* name, std::string& value, const char* help) = 0;
   virtual void Optional(const char* name, std::string& value, const char* help) = 0;
+  // Takes all the words that are left.
+  virtual void Optional(const char* name, std::vector<std::string>& values, const char* help) = 0;
   virtual void Flag(const char* name, bool& value, const char* help) = 0;
   virtual void Option(const char* name, const char* placeholder, std::string& value,
+                      const char* help) = 0;
+  virtual void Option(const char* name, const char* placeholder, int32_t& value,
+                      const char* help) = 0;
+  virtual void Option(const char* name, const char* placeholder, double& value,
+                      const char* help) = 0;
+  virtual void Option(const char* name, const char* placeholder,
+                      std::optional<std::chrono::seconds>& value, const char* help) = 0;
+  // May be repeated, with one value each time.
+  virtual void Option(const char* name, const char* placeholder, std::vector<std::string>& values,
                       const char* help) = 0;
   virtual void Choice(const char* name, std::vector<std::string> choices, std::string& value,
                       const char* help) = 0;

@@ -23,6 +23,9 @@ using Models = v1::Models::Stub;
 constexpr std::chrono::seconds kConnectTimeout(5);
 constexpr std::chrono::seconds kCallTimeout(30);
 
+// A call that waits for a drive may take any time.
+enum class Patience : uint8_t { kQuery, kUnlimited };
+
 std::shared_ptr<grpc::Channel> OpenChannel(const fs::path& socket) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -75,9 +78,11 @@ class Daemon::Channel {
   template <typename Stub, typename Request, typename Response>
   Result<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                      Response*),
-                        const Request& request) const {
+                        const Request& request, Patience patience = Patience::kQuery) const {
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
+    if (patience == Patience::kQuery) {
+      context.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
+    }
     Response response;
     TRY(Explain((Stub(channel_).*method)(&context, request, &response)));
     return response;
@@ -154,15 +159,30 @@ Result<v1::GetMetadataResponse> Daemon::GetMetadata(std::string_view name) const
   return channel_->Call(&Models::GetMetadata, About<v1::GetMetadataRequest>(name));
 }
 
-Result<v1::ListTensorsResponse> Daemon::ListTensors(std::string_view name,
-                                                    std::string_view glob) const {
+Result<v1::ListTensorsResponse> Daemon::ListTensors(std::string_view name, std::string_view glob,
+                                                    bool residency) const {
   auto request = About<v1::ListTensorsRequest>(name);
   request.set_glob(ToUtf8(glob));
+  request.set_residency(residency);
   request.set_page_size(10'000);
   v1::ListTensorsResponse all;
   do {
     v1::ListTensorsResponse page = TRY(channel_->Call(&Models::ListTensors, request));
     for (v1::Tensor& tensor : *page.mutable_tensors()) *all.add_tensors() = std::move(tensor);
+    if (page.resident_estimated()) all.set_resident_estimated(true);
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return all;
+}
+
+Result<v1::ListSegmentsResponse> Daemon::ListSegments(std::string_view name) const {
+  auto request = About<v1::ListSegmentsRequest>(name);
+  request.set_page_size(10'000);
+  v1::ListSegmentsResponse all;
+  do {
+    const v1::ListSegmentsResponse page = TRY(channel_->Call(&Models::ListSegments, request));
+    all.mutable_segments()->MergeFrom(page.segments());
+    if (page.resident_estimated()) all.set_resident_estimated(true);
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
   return all;
@@ -199,6 +219,25 @@ Result<v1::Verification> Daemon::Verify(std::string_view name,
   TRY(channel_->Stream<v1::VerifyResponse>(&Admin::Verify, About<v1::VerifyRequest>(name), take));
   if (!result) return channel_->Gone("it ended the verification without a result");
   return *std::move(result);
+}
+
+Result<v1::PrefetchResponse> Daemon::Prefetch(std::string_view name,
+                                              std::span<const std::string> tensors,
+                                              bool wait) const {
+  auto request = About<v1::PrefetchRequest>(name);
+  for (const std::string& tensor : tensors) request.add_tensors(ToUtf8(tensor));
+  request.set_wait(wait);
+  return channel_->Call(&Admin::Prefetch, request, wait ? Patience::kUnlimited : Patience::kQuery);
+}
+
+Result<v1::EvictResponse> Daemon::Evict(std::string_view name) const {
+  return channel_->Call(&Admin::Evict, About<v1::EvictRequest>(name), Patience::kUnlimited);
+}
+
+Result<v1::PinResponse> Daemon::Pin(std::string_view name, bool pin) const {
+  auto request = About<v1::PinRequest>(name);
+  request.set_pin(pin);
+  return channel_->Call(&Admin::Pin, request, pin ? Patience::kUnlimited : Patience::kQuery);
 }
 
 }  // namespace weightd::cli

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "client/cli/command.h"
@@ -27,7 +29,9 @@ class Daemon {
   Result<v1::GetStatusResponse> GetStatus(std::string_view name) const;
   Result<v1::GetMetadataResponse> GetMetadata(std::string_view name) const;
   // Gathers every page. An empty `glob` matches all tensors.
-  Result<v1::ListTensorsResponse> ListTensors(std::string_view name, std::string_view glob) const;
+  Result<v1::ListTensorsResponse> ListTensors(std::string_view name, std::string_view glob,
+                                              bool residency) const;
+  Result<v1::ListSegmentsResponse> ListSegments(std::string_view name) const;
   // Returns only when the daemon or `sink` ends it.
   Status Watch(std::string_view name, const Sink<v1::Event>& sink) const;
 
@@ -35,6 +39,10 @@ class Daemon {
   Result<v1::Model> Load(const v1::LoadRequest& request, const Sink<v1::Progress>& sink) const;
   Result<v1::UnloadResponse> Unload(std::string_view name) const;
   Result<v1::Verification> Verify(std::string_view name, const Sink<v1::Progress>& sink) const;
+  Result<v1::PrefetchResponse> Prefetch(std::string_view name, std::span<const std::string> tensors,
+                                        bool wait) const;
+  Result<v1::EvictResponse> Evict(std::string_view name) const;
+  Result<v1::PinResponse> Pin(std::string_view name, bool pin) const;
 
  private:
   class Channel;

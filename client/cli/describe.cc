@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "common/base/size.h"
 #include "common/base/text.h"
+#include "common/os/process.h"
 
 namespace weightd::cli {
 
@@ -19,6 +21,24 @@ std::string Paragraphs(std::initializer_list<std::string> paragraphs) {
 
 std::string Percent(uint64_t part, uint64_t whole) {
   return fmt::format("{}%", part >= whole ? 100 : 100 * part / whole);
+}
+
+std::string MarkEstimate(const std::string& figure, bool estimated) {
+  return estimated ? "~" + figure : figure;
+}
+
+std::string ResidentPercent(const v1::Model& model) {
+  return MarkEstimate(Percent(model.resident_bytes(), model.bytes()), model.resident_estimated());
+}
+
+std::string StateOf(const v1::Model& model) {
+  if (model.pinned() && model.state() == v1::Model::STATE_SERVING) return "pinned";
+  return EnumWord(v1::Model::State_Name(model.state()));
+}
+
+std::vector<std::string> ClientCells(const v1::Client& client) {
+  return {client.pid() == 0 ? "-" : std::to_string(client.pid()), os::UserName(client.uid()),
+          Duration(client.attached_seconds()), client.command()};
 }
 
 std::string Duration(uint64_t seconds) {
@@ -44,6 +64,38 @@ std::string Describe(const v1::Source& source) {
   if (!source.variant().empty()) text += fmt::format(" (variant {})", source.variant());
   if (source.raw()) text += " (raw)";
   return text;
+}
+
+std::string Describe(v1::Reason reason) {
+  switch (reason) {
+    case v1::REASON_HOT:
+      return "kept, guaranteed: it holds a hot tensor";
+    case v1::REASON_PINNED:
+      return "kept, guaranteed: the model is pinned";
+    case v1::REASON_COPY:
+      return "kept: a copy is in memory whole, or not at all";
+    case v1::REASON_HEAT:
+      return "kept: it is used more than other segments";
+    case v1::REASON_ROOM:
+      return "kept: the budget has room for it";
+    case v1::REASON_BUDGET:
+      return "not kept: the budget goes to others with as good a claim";
+    case v1::REASON_PRESSURE:
+      return "not kept: the host is short of memory";
+    case v1::REASON_STALE:
+      return "not kept: its file was overwritten, or cannot be read";
+    default:
+      return "for a reason that this weightctl does not know";
+  }
+}
+
+std::string Describe(const v1::Pressure& pressure) {
+  std::string state = pressure.available_bytes() < pressure.floor_bytes() ? "high" : "none";
+  if (pressure.withheld_bytes() != 0) {
+    state = fmt::format("{} of the budget withheld", FormatSize(pressure.withheld_bytes()));
+  }
+  return fmt::format("Pressure: {} ({} available, floor {})\n", state,
+                     FormatSize(pressure.available_bytes()), FormatSize(pressure.floor_bytes()));
 }
 
 std::string Describe(const v1::Note& note, std::string_view models) {

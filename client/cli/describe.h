@@ -5,8 +5,9 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "weightd/v1/model.pb.h"
+#include "weightd/v1/service.pb.h"
 
 namespace weightd::cli {
 
@@ -16,6 +17,16 @@ std::string Paragraphs(std::initializer_list<std::string> paragraphs);
 // Rounds down, so that "100%" means all of it.
 std::string Percent(uint64_t part, uint64_t whole);
 
+// "~40%" for an estimate.
+std::string MarkEstimate(const std::string& figure, bool estimated);
+std::string ResidentPercent(const v1::Model& model);
+
+// "serving", "pinned" or "evicted".
+std::string StateOf(const v1::Model& model);
+
+// Its PID, user, time attached and command.
+std::vector<std::string> ClientCells(const v1::Client& client);
+
 // "45s", "12m05s", "3h20m", "2d04h".
 std::string Duration(uint64_t seconds);
 
@@ -24,6 +35,10 @@ std::string EnumWord(std::string_view value_name);
 
 std::string Describe(v1::Backing backing);
 std::string Describe(const v1::Source& source);
+// What became of such bytes, and why.
+std::string Describe(v1::Reason reason);
+// A whole line.
+std::string Describe(const v1::Pressure& pressure);
 
 // Printable lines: the message, then its remedy. `models` says whom it concerns, if not empty.
 std::string Describe(const v1::Note& note, std::string_view models = {});

@@ -120,8 +120,12 @@ std::string Object(const Message& message) {
 
 std::string JsonLine(const Message& message) { return Object(message) + "\n"; }
 
-std::string JsonLine(const Message& message, int field_number) {
-  return "{" + Member(message, message.GetDescriptor()->FindFieldByNumber(field_number)) + "}\n";
+std::string JsonLine(const Message& message, std::initializer_list<int> field_numbers) {
+  std::vector<std::string> members;
+  for (const int number : field_numbers) {
+    members.push_back(Member(message, message.GetDescriptor()->FindFieldByNumber(number)));
+  }
+  return Enclose('{', members, '}') + "\n";
 }
 
 }  // namespace weightd::cli

@@ -4,6 +4,7 @@
 // to print zeros, which is too slow for 100,000 tensors. Well-known types get no special form here.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 
 namespace google::protobuf {
@@ -15,7 +16,8 @@ namespace weightd::cli {
 // One object on one line, with its newline.
 std::string JsonLine(const google::protobuf::Message& message);
 
-// The same, with only the field of that number.
-std::string JsonLine(const google::protobuf::Message& message, int field_number);
+// The same, with only the fields of those numbers.
+std::string JsonLine(const google::protobuf::Message& message,
+                     std::initializer_list<int> field_numbers);
 
 }  // namespace weightd::cli

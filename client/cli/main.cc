@@ -4,6 +4,7 @@
 
 #include "client/cli/commands/all.h"
 #include "client/cli/output.h"
+#include "common/base/duration.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {
@@ -15,6 +16,7 @@ constexpr int kBadUsage = 2;
 constexpr const char* kExamples = R"(Examples:
   weightctl load ./models/gpt2     warm a model, and name it after its folder
   weightctl status                 see what is loaded, and who uses it
+  weightctl top                    watch what is in memory, live
   weightctl tensors gpt2 'h.0.*'   list some of its tensors
   weightctl inspect model.gguf     look inside a file, without a daemon
   weightctl load --help            learn more about a command)";
@@ -32,12 +34,35 @@ class Subcommand final : public Arguments {
   void Optional(const char* name, std::string& value, const char* help) override {
     app_.add_option(name, value, help)->check(NotEmpty)->option_text(" ");
   }
+  void Optional(const char* name, std::vector<std::string>& values, const char* help) override {
+    app_.add_option(name, values, help)->check(NotEmpty)->option_text("...");
+  }
   void Flag(const char* name, bool& value, const char* help) override {
     app_.add_flag(name, value, help);
   }
   void Option(const char* name, const char* placeholder, std::string& value,
               const char* help) override {
-    app_.add_option(name, value, help)->check(NotEmpty)->option_text(placeholder);
+    Add(name, placeholder, value, help);
+  }
+  void Option(const char* name, const char* placeholder, int32_t& value,
+              const char* help) override {
+    Add(name, placeholder, value, help);
+  }
+  void Option(const char* name, const char* placeholder, double& value, const char* help) override {
+    Add(name, placeholder, value, help);
+  }
+  void Option(const char* name, const char* placeholder, std::optional<std::chrono::seconds>& value,
+              const char* help) override {
+    const auto parse = [name, &value](const std::string& text) {
+      const Result<std::chrono::seconds> duration = ParseDuration(text);
+      if (!duration.ok()) throw CLI::ValidationError(name, duration.error().message);
+      value = *duration;
+    };
+    app_.add_option_function<std::string>(name, parse, help)->option_text(placeholder);
+  }
+  void Option(const char* name, const char* placeholder, std::vector<std::string>& values,
+              const char* help) override {
+    Add(name, placeholder, values, help)->allow_extra_args(false);
   }
   void Choice(const char* name, std::vector<std::string> choices, std::string& value,
               const char* help) override {
@@ -50,6 +75,11 @@ class Subcommand final : public Arguments {
  private:
   // An unset shell variable must not turn one model into all of them.
   static std::string NotEmpty(const std::string& text) { return text.empty() ? "is empty" : ""; }
+
+  template <typename Value>
+  CLI::Option* Add(const char* name, const char* placeholder, Value& value, const char* help) {
+    return app_.add_option(name, value, help)->check(NotEmpty)->option_text(placeholder);
+  }
 
   CLI::App& app_;
 };

@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "client/cli/describe.h"
+#include "client/cli/strip.h"
 #include "client/cli/table.h"
 #include "common/base/size.h"
 #include "common/base/text.h"
-#include "common/os/process.h"
+#include "common/os/terminal.h"
 
 namespace weightd::cli {
 namespace {
@@ -31,6 +32,8 @@ std::string HugePercent(const v1::Model& model) {
 std::string ModelTable(const char* heading, const Models& models) {
   if (models.empty()) return "";
   Table table({{heading},
+               {"STATE"},
+               {"PRIO", Table::kRight},
                {"BACKING"},
                {"TENSORS", Table::kRight},
                {"SIZE", Table::kRight},
@@ -39,8 +42,9 @@ std::string ModelTable(const char* heading, const Models& models) {
                {"HUGE", Table::kRight},
                {"CLIENTS", Table::kRight}});
   for (const v1::Model& model : models) {
-    table.Add({model.name(), Describe(model.backing()), std::to_string(model.tensor_count()),
-               FormatSize(model.bytes()), Percent(model.resident_bytes(), model.bytes()),
+    table.Add({model.name(), StateOf(model), std::to_string(model.priority()),
+               Describe(model.backing()), std::to_string(model.tensor_count()),
+               FormatSize(model.bytes()), ResidentPercent(model),
                Percent(model.locked_bytes(), model.bytes()), HugePercent(model),
                std::to_string(model.clients_size())});
   }
@@ -51,20 +55,6 @@ std::string RetiredTable(const v1::GetStatusResponse& status) {
   if (status.retired().empty()) return "";
   return ModelTable("RETIRED", status.retired()) +
          "A retired model keeps its memory until its last user is gone.\n";
-}
-
-std::string LoadingTable(const v1::GetStatusResponse& status) {
-  if (status.loading().empty()) return "";
-  Table table({{"LOADING"}, {"PROGRESS"}, {"SOURCE"}});
-  for (const v1::PendingLoad& load : status.loading()) {
-    const uint64_t total = load.progress().total_bytes();
-    table.Add({load.name().empty() ? "-" : load.name(),
-               total == 0 ? "inspecting"
-                          : fmt::format("{} of {}", Percent(load.progress().done_bytes(), total),
-                                        FormatSize(total)),
-               Describe(load.source())});
-  }
-  return table.Render();
 }
 
 // A host that lacks something gives every model the same note, which is worth saying once.
@@ -90,12 +80,20 @@ std::string Remedies(const Models& models) {
   return text;
 }
 
+std::string Idleness(const v1::Model& model) {
+  const std::string idle = model.clients().empty() ? Duration(model.idle_seconds()) : "no";
+  if (model.pinned() || model.idle_timeout_seconds() == 0) return idle;
+  return fmt::format("{} (timeout {})", idle, Duration(model.idle_timeout_seconds()));
+}
+
 std::string FactTable(const v1::Model& model) {
   const auto share = [&](uint64_t bytes) {
     return fmt::format("{} ({})", FormatSize(bytes), Percent(bytes, model.bytes()));
   };
   Table table({{}, {}});
   table.Add({"Name", model.name()});
+  const bool evicted = model.state() == v1::Model::STATE_EVICTED;
+  table.Add({"State", StateOf(model) + (evicted ? " (the next attach warms it again)" : "")});
   table.Add({"Version", model.version()});
   table.Add({"Source", Describe(model.source())});
   table.Add({"Path", model.path()});
@@ -103,35 +101,68 @@ std::string FactTable(const v1::Model& model) {
              fmt::format("{}, {} in {}", model.format(), CountOf(model.tensor_count(), "tensor"),
                          CountOf(model.file_count(), "file"))});
   table.Add({"Backing", fmt::format("{} ({})", Describe(model.backing()), model.backing_reason())});
+  table.Add({"Priority", std::to_string(model.priority())});
+  for (int i = 0; i < model.hot_size(); ++i) table.Add({i == 0 ? "Hot" : "", model.hot(i)});
   table.Add({"Size", FormatSize(model.bytes())});
-  table.Add({"Resident", share(model.resident_bytes())});
+  table.Add({"Kept", share(model.kept_bytes())});
+  table.Add({"Resident", MarkEstimate(share(model.resident_bytes()), model.resident_estimated())});
   table.Add({"Locked", share(model.locked_bytes())});
   table.Add({"Huge pages",
              fmt::format("{} ({})", FormatSize(model.huge_page_bytes()), HugePercent(model))});
   table.Add({"Clients", std::to_string(model.clients_size())});
+  table.Add({"Idle", Idleness(model)});
   return table.Render();
+}
+
+std::string Picture(const v1::Model& model) {
+  const Style style = Style::OfOutput();
+  const size_t columns = os::OutputTerminal().value_or(os::Terminal()).columns;
+  return fmt::format("{}\n{}\n", ResidencyStrip(model, columns, style), StripLegend(style));
+}
+
+std::string DecisionTable(const v1::Model& model) {
+  if (model.decisions().empty()) return "";
+  Table table({{"SIZE", Table::kRight}, {"REASON"}, {"DECISION"}});
+  for (const v1::Decision& decision : model.decisions()) {
+    table.Add({FormatSize(decision.bytes()), EnumWord(v1::Reason_Name(decision.reason())),
+               Describe(decision.reason())});
+  }
+  return table.Render();
+}
+
+std::string Budget(const v1::GetStatusResponse& status) {
+  return fmt::format("Budget: {} of {} used\n{}", FormatSize(status.used_bytes()),
+                     FormatSize(status.budget_bytes()),
+                     status.pressure().withheld_bytes() != 0 ? Describe(status.pressure()) : "");
 }
 
 std::string ClientTable(const v1::Model& model) {
   if (model.clients().empty()) return "";
   Table table({{"PID", Table::kRight}, {"USER"}, {"ATTACHED", Table::kRight}, {"COMMAND"}});
-  for (const v1::Client& client : model.clients()) {
-    table.Add({client.pid() == 0 ? "-" : std::to_string(client.pid()), os::UserName(client.uid()),
-               Duration(client.attached_seconds()), client.command()});
-  }
+  for (const v1::Client& client : model.clients()) table.Add(ClientCells(client));
   return table.Render();
 }
 
 }  // namespace
 
+std::string LoadingTable(const v1::GetStatusResponse& status) {
+  if (status.loading().empty()) return "";
+  Table table({{"LOADING"}, {"PROGRESS"}, {"SOURCE"}});
+  for (const v1::PendingLoad& load : status.loading()) {
+    const uint64_t total = load.progress().total_bytes();
+    table.Add({load.name().empty() ? "-" : load.name(),
+               total == 0 ? "inspecting"
+                          : fmt::format("{} of {}", Percent(load.progress().done_bytes(), total),
+                                        FormatSize(total)),
+               Describe(load.source())});
+  }
+  return table.Render();
+}
+
 std::string Overview(const v1::GetStatusResponse& status) {
-  return Paragraphs({status.models().empty()
-                         ? "No models are loaded. Load one with `weightctl load SOURCE`.\n"
-                         : ModelTable("NAME", status.models()),
-                     LoadingTable(status), RetiredTable(status),
-                     fmt::format("Budget: {} of {} used\n", FormatSize(status.used_bytes()),
-                                 FormatSize(status.budget_bytes())),
-                     Remedies(status.models())});
+  return Paragraphs(
+      {status.models().empty() ? std::string(kNoModels) : ModelTable("NAME", status.models()),
+       LoadingTable(status), RetiredTable(status), Budget(status), Remedies(status.models())});
 }
 
 std::string Details(const v1::GetStatusResponse& status) {
@@ -139,9 +170,10 @@ std::string Details(const v1::GetStatusResponse& status) {
   for (const v1::Model& model : status.models()) {
     std::string notes;
     for (const v1::Note& note : model.notes()) notes += Describe(note);
-    text = Paragraphs({text, FactTable(model), ClientTable(model), notes});
+    text = Paragraphs(
+        {text, FactTable(model), Picture(model), DecisionTable(model), ClientTable(model), notes});
   }
-  return Paragraphs({text, LoadingTable(status), RetiredTable(status)});
+  return Paragraphs({text, LoadingTable(status), RetiredTable(status), Budget(status)});
 }
 
 }  // namespace weightd::cli

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/cli/screen.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {
@@ -11,12 +12,6 @@ namespace {
 
 // A wider cell pushes its own row out of line, and not all the others off the screen.
 constexpr size_t kWidestColumn = 96;
-
-// fmt knows how many columns each character takes, but shows it only in how much it pads.
-size_t DisplayWidth(std::string_view text) {
-  const size_t padding = fmt::formatted_size("{:{}}", text, text.size()) - text.size();
-  return text.size() - padding;
-}
 
 }  // namespace
 

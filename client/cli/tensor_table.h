@@ -6,7 +6,9 @@
 
 namespace weightd::cli {
 
-// One row for each tensor. There is a SCALE column only if some tensor has a scale.
-std::string TensorTable(const google::protobuf::RepeatedPtrField<v1::Tensor>& tensors);
+// One row for each tensor. There is a SCALE column only if some tensor has a scale, and a
+// RESIDENT column only if residency was asked for.
+std::string TensorTable(const google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
+                        bool resident_estimated = false);
 
 }  // namespace weightd::cli

@@ -12,3 +12,6 @@ target_link_libraries(list_tensors PRIVATE weightd::weightd)
 add_executable(sum_tensor sum_tensor.cc)
 target_compile_features(sum_tensor PRIVATE cxx_std_17)
 target_link_libraries(sum_tensor PRIVATE weightd::weightd)
+
+add_executable(prefetch_tensors prefetch_tensors.c)
+target_link_libraries(prefetch_tensors PRIVATE weightd::weightd)

@@ -69,7 +69,8 @@ void ClientTest::Serve(std::function<void(const Session&)> script) {
   server_ = std::jthread([this, script = std::move(script)] {
     ASSERT_TRUE(Await(listener_, POLLIN)) << "the client never connected";
     session_.emplace(os::Handle(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
-    request_ = session_->Read().value_or(v1::ClientFrame()).attach();
+    first_frame_ = session_->Read().value_or(v1::ClientFrame());
+    request_ = first_frame_.attach();
     script(*session_);
   });
 }

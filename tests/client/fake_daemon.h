@@ -60,6 +60,7 @@ class ClientTest : public testing::Test {
   std::vector<os::File> file_;
   weightd_attach_options options_ = WEIGHTD_ATTACH_OPTIONS_INIT;
   weightd_model* model_ = nullptr;
+  v1::ClientFrame first_frame_;
   v1::AttachRequest request_;
   std::optional<Session> session_;
   std::jthread server_;

@@ -10,6 +10,12 @@ namespace weightd::cli {
 std::unique_ptr<Command> LoadCommand();
 std::unique_ptr<Command> UnloadCommand();
 std::unique_ptr<Command> StatusCommand();
+std::unique_ptr<Command> TopCommand();
+std::unique_ptr<Command> PrefetchCommand();
+std::unique_ptr<Command> EvictCommand();
+std::unique_ptr<Command> PinCommand();
+std::unique_ptr<Command> UnpinCommand();
+std::unique_ptr<Command> SegmentsCommand();
 std::unique_ptr<Command> TensorsCommand();
 std::unique_ptr<Command> MetadataCommand();
 std::unique_ptr<Command> StatsCommand();
@@ -21,9 +27,11 @@ std::unique_ptr<Command> InspectCommand();
 
 // In the order that --help lists them.
 inline auto AllCommands() {
-  return std::array{LoadCommand(),     UnloadCommand(), StatusCommand(), TensorsCommand(),
-                    MetadataCommand(), StatsCommand(),  VerifyCommand(), CatCommand(),
-                    PathCommand(),     WatchCommand(),  InspectCommand()};
+  return std::array{LoadCommand(),     UnloadCommand(),  StatusCommand(),   TopCommand(),
+                    PrefetchCommand(), EvictCommand(),   PinCommand(),      UnpinCommand(),
+                    SegmentsCommand(), TensorsCommand(), MetadataCommand(), StatsCommand(),
+                    VerifyCommand(),   CatCommand(),     PathCommand(),     WatchCommand(),
+                    InspectCommand()};
 }
 
 }  // namespace weightd::cli

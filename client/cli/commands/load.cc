@@ -23,11 +23,15 @@ Backings:
   copy   a read-only copy in the daemon's store, safe from changes to the source
   auto   map, unless the source is better copied; `weightctl status MODEL` says why
 
+When the budget is short, hot tensors and pinned models are kept first, or the load is
+refused. The rest goes by priority, and then by use.
+
 Examples:
   weightctl load ./models/gpt2
   weightctl load hf:openai-community/gpt2 --verify
   weightctl load ollama:gemma3:1b
-  weightctl load model.safetensors --name chat --backing copy)";
+  weightctl load model.safetensors --name chat --backing copy
+  weightctl load moe.gguf --hot 'token_embd.*' --hot '*.attn_*' --priority 10)";
 
 v1::Backing BackingNamed(std::string_view word) {
   if (word == "map") return v1::BACKING_MAP;
@@ -43,6 +47,11 @@ class Load final : public Command {
     arguments.Option("--name", "NAME", name_, "What to call it (default: after the source)");
     arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
                      "Where the weights are held (default: auto)");
+    arguments.Option("--hot", "GLOB", hot_, "Tensors that must stay locked; may be repeated");
+    arguments.Option("--priority", "N", priority_, "Higher gets memory first (default: 0)");
+    arguments.Flag("--pin", pin_, "Keep all of it in memory, and never evict it");
+    arguments.Option("--idle-timeout", "DURATION", idle_timeout_,
+                     "Evict it when unused for this long, such as 30m; 0 is never");
     arguments.Flag("--verify", verify_, "Check the weights as `verify` does, before any attach");
     arguments.Flag("--json", json_, "Print the model as JSON");
     arguments.Flag("-q,--quiet", quiet_, "Print no progress, summary or notes");
@@ -73,6 +82,10 @@ class Load final : public Command {
     request.set_name(ToUtf8(name_));
     request.set_backing(BackingNamed(backing_));
     request.set_verify(verify_);
+    for (const std::string& glob : hot_) request.add_hot(ToUtf8(glob));
+    request.set_priority(priority_);
+    request.set_pin(pin_);
+    if (idle_timeout_) request.set_idle_timeout_seconds(idle_timeout_->count());
     return request;
   }
 
@@ -90,6 +103,10 @@ class Load final : public Command {
   SourceArguments source_;
   std::string name_;
   std::string backing_;
+  std::vector<std::string> hot_;
+  int32_t priority_ = 0;
+  std::optional<std::chrono::seconds> idle_timeout_;  // Nothing leaves it to the daemon.
+  bool pin_ = false;
   bool verify_ = false;
   bool json_ = false;
   bool quiet_ = false;

@@ -8,7 +8,7 @@ namespace weightd::cli {
 namespace {
 
 constexpr const char* kDetails = R"(The columns give the share of each model that is
-  RESIDENT   in memory now
+  RESIDENT   in memory now; ~ marks an estimate
   LOCKED     safe from being pushed out
   HUGE       on 2 MiB pages, which make attaching fast (the ends of files aside)
 
@@ -24,7 +24,7 @@ class ShowStatus final : public Command {
   }
 
   void Declare(Arguments& arguments) override {
-    arguments.Optional("MODEL", model_, "Show only this model, with its clients and notes");
+    arguments.Optional("MODEL", model_, "Show only this model, with what is kept and why");
     arguments.Flag("--json", json_, "Print JSON");
   }
 

@@ -8,10 +8,12 @@
 namespace weightd::cli {
 namespace {
 
+using List = v1::ListTensorsResponse;
+
 constexpr const char* kDetails = R"(Shapes are row-major. JSON adds strides, offsets and alignment.
 
 Examples:
-  weightctl tensors gpt2
+  weightctl tensors gpt2 --resident
   weightctl tensors gpt2 'h.?.attn.*' --json)";
 
 class Tensors final : public Command {
@@ -21,23 +23,30 @@ class Tensors final : public Command {
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");
     arguments.Optional("GLOB", glob_, "Only names that match: * is any text, ? any one byte");
+    arguments.Flag("--resident", resident_,
+                   "Show how much of each is in memory; ~ marks an estimate");
     arguments.Flag("--json", json_, "Print JSON");
   }
 
   Status Run(const Globals& globals) const override {
     const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
-    const v1::ListTensorsResponse list = TRY(daemon.ListTensors(model_, glob_));
-    if (json_) return Print(JsonLine(list, v1::ListTensorsResponse::kTensorsFieldNumber));
+    const List list = TRY(daemon.ListTensors(model_, glob_, resident_));
+    if (json_ && resident_) {
+      return Print(
+          JsonLine(list, {List::kTensorsFieldNumber, List::kResidentEstimatedFieldNumber}));
+    }
+    if (json_) return Print(JsonLine(list, {List::kTensorsFieldNumber}));
     if (list.tensors().empty() && !glob_.empty()) {
       Tell(fmt::format("No tensor of {} matches {}.\n", Quoted(model_), Quoted(glob_)));
       return {};
     }
-    return Print(TensorTable(list.tensors()));
+    return Print(TensorTable(list.tensors(), list.resident_estimated()));
   }
 
  private:
   std::string model_;
   std::string glob_;
+  bool resident_ = false;
   bool json_ = false;
 };
 
