@@ -1,0 +1,2 @@
+add_executable(weightd_workload workload.cc)
+target_link_libraries(weightd_workload PRIVATE weightd::weightd weightd_base fmt::fmt)

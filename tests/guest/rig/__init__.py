@@ -1,0 +1,1 @@
+"""A virtual machine (images, machine), and what the tests run in it (the other modules)."""

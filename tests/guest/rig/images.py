@@ -1,0 +1,71 @@
+"""What a guest boots from: a kernel, an initial file system, and drives."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import MIB
+
+CACHE = Path(os.environ["WEIGHTD_GUEST_CACHE"])
+KERNEL = CACHE / "kernel"
+BOOT = Path(__file__).resolve().parents[1] / "boot"
+
+MODULES = "virtio_pci virtio_blk virtio_console 9pnet_virtio 9p crc32c_generic ext4"
+
+
+def kernel_release() -> str:
+    (modules,) = (KERNEL / "lib/modules").iterdir()
+    return modules.name
+
+
+def write_initramfs(path: Path) -> Path:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        root.chmod(0o755)
+        (root / "busybox").mkdir()
+        shutil.copy("/bin/busybox", root / "busybox")
+        (root / "busybox/sh").symlink_to("busybox")
+        shutil.copy(BOOT / "agent.sh", root)
+        shutil.copy(BOOT / "init.sh", root / "init")
+        (root / "modules").mkdir()
+        for position, module in enumerate(_modules_in_load_order()):
+            shutil.copy(module, root / "modules" / f"{position:02}-{module.name}")
+        for name in ("init", "busybox"):
+            (root / name).chmod(0o755)
+
+        names = "\n".join(str(each.relative_to(root)) for each in [root, *sorted(root.rglob("*"))])
+        pack = ["cpio", "--create", "--quiet", "--format=newc", "--owner=0:0", f"--file={path}"]
+        subprocess.run(pack, input=names, text=True, cwd=root, check=True)
+    return path
+
+
+def data_drive(size: int) -> Path:
+    """An ext4 image with one file, "data", of `size` bytes. Guests never change the image."""
+    image = CACHE / f"data-{size // MIB}MiB.ext4"
+    if image.exists():
+        return image
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        content, draft = Path(scratch, "content"), Path(scratch, "image")
+        content.mkdir()
+        with (content / "data").open("wb") as data:
+            # No zeros: mkfs would leave holes, and reading those never reaches the drive.
+            for index in range(size // MIB):
+                data.write(bytes([1 + index % 251]) * MIB)
+        (content / "data").chmod(0o644)
+        options = ["-q", "-b4096", "-N64", "-O^has_journal", "-Elazy_itable_init=0"]
+        capacity = f"{size // MIB + 64}M"
+        make = ["mkfs.ext4", *options, "-d", str(content), str(draft), capacity]
+        subprocess.run(make, stdout=subprocess.DEVNULL, check=True)
+        draft.rename(image)
+    return image
+
+
+def _modules_in_load_order() -> list[Path]:
+    where = [f"--dirname={KERNEL}", f"--set-version={kernel_release()}", "--config=/dev/null"]
+    ask = ["modprobe", *where, "--show-depends", "--all", *MODULES.split()]
+    steps = subprocess.check_output(ask, text=True).splitlines()
+    files = (step.removeprefix("insmod ").strip() for step in steps if step.startswith("insmod "))
+    # This one is an optional speed-up, which refuses to load on some processors.
+    return [Path(file) for file in dict.fromkeys(files) if "crc32c-intel" not in file]
