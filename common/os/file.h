@@ -63,7 +63,7 @@ class File {
   // Takes `range` out of the page cache, but for pages that some process maps.
   void DropFromCache(Range range) const;
 
-  // Whether any other handle or mapping exists, in any process. We must own the file.
+  // Whether any other handle or mapping exists, in any process. Fails unless we own the file.
   Result<bool> IsOpenElsewhere() const;
 
   const Handle& handle() const { return handle_; }

@@ -33,6 +33,8 @@ class Mapping {
 
   // Makes faults read whole huge pages from the drive, where the file system has them.
   void PreferHugePages() const;
+  // Makes a fault read the whole huge page around it, and nothing beyond.
+  Status FaultOneHugePageAtATime() const;
   // Reads in whatever of `range` is absent, and enters it in our page tables. Copies nothing.
   Status Populate(Range range) const;
   // Takes `range` out of our page tables. The pages stay cached.
@@ -44,7 +46,7 @@ class Mapping {
   Status Lock(Range range) const;
   void Unlock(Range range) const;
 
-  // How much of `range` is in memory, whoever brought it there.
+  // How much of `range` is in memory, whoever brought it there. See IsResidencyVisible.
   Result<uint64_t> ResidentBytes(Range range) const;
 
  private:
@@ -54,5 +56,8 @@ class Mapping {
   std::byte* data_ = nullptr;
   uint64_t size_ = 0;
 };
+
+// Of a file that we neither own nor can write to, the kernel says that everything is resident.
+bool IsResidencyVisible(const File& file, uint64_t bytes);
 
 }  // namespace weightd::os

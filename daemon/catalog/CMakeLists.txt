@@ -1,5 +1,6 @@
 weightd_layer(weightd_catalog
-  SOURCES admission.cc catalog.cc events.cc inspection.cc inventory.cc loader.cc report.cc
-          verification.cc
+  SOURCES admission.cc budget.cc catalog.cc events.cc guarantee.cc inspection.cc inventory.cc
+          keep_plan.cc keeper.cc loader.cc names.cc patrol.cc prefetcher.cc pressure.cc report.cc
+          sampler.cc source_check.cc verification.cc
   PUBLIC weightd_memory weightd_wire absl::any_invocable spdlog::spdlog
   PRIVATE PkgConfig::xxhash)

@@ -1,8 +1,90 @@
 #include "daemon/catalog/admission.h"
 
+#include <algorithm>
+
 #include "common/base/size.h"
 
 namespace weightd::catalog {
+namespace {
+
+uint64_t FreeBytes(const Room& room) {
+  return std::min(SubtractOrZero(room.budget_bytes, room.charged_bytes), room.memory_bytes);
+}
+
+void Vacate(uint64_t bytes, bool copy, Room& room) {
+  room.charged_bytes -= bytes;
+  room.memory_bytes += bytes;
+  if (copy) room.store_bytes += std::min(bytes, UINT64_MAX - room.store_bytes);
+}
+
+// `room` is as it would be with all that can make way gone.
+Status RequireFit(const Demand& demand, const Room& room) {
+  const std::string needs =
+      fmt::format("{} {}", demand.copy ? "a copy needs" : "its hot or pinned part needs",
+                  FormatSize(demand.required_bytes));
+  const std::string_view less =
+      demand.copy ? "use --backing map, which serves a model of any size" : "guarantee less";
+  const uint64_t unused = SubtractOrZero(room.budget_bytes, room.charged_bytes);
+  if (demand.required_bytes > unused) {
+    return Fail(Code::kNoRoom,
+                "{}, but only {} of the {} budget can be freed for it; {}, unload a model, raise "
+                "its --priority, or start weightd with a larger --budget",
+                needs, FormatSize(unused), FormatSize(room.budget_bytes), less);
+  }
+  if (demand.copy && demand.required_bytes > room.store_bytes) {
+    return Fail(Code::kNoRoom,
+                "{}, but the store has room for {}; use --backing map, or a larger tmpfs "
+                "(--store-dir, or --shm-size for a container)",
+                needs, FormatSize(room.store_bytes));
+  }
+  if (demand.required_bytes > room.memory_bytes) {
+    return Fail(Code::kNoRoom,
+                "{}, but the host or the daemon's cgroup has {} of memory to spare; {}, free some "
+                "memory, or raise the cgroup's limit",
+                needs, FormatSize(room.memory_bytes), less);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<size_t> EvictionOrder(std::span<const Tenant> tenants) {
+  std::vector<size_t> order;
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    if (tenants[i].idle && tenants[i].charged_bytes > 0) order.push_back(i);
+  }
+  std::ranges::stable_sort(
+      order, {}, [&](size_t i) { return std::pair(tenants[i].priority, tenants[i].last_used); });
+  return order;
+}
+
+Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room room) {
+  Grant grant;
+  for (const size_t i : EvictionOrder(tenants)) {
+    const Tenant& tenant = tenants[i];
+    const bool frees_store = demand.copy && tenant.copy && room.store_bytes < demand.required_bytes;
+    if (tenant.priority > demand.priority ||
+        (FreeBytes(room) >= demand.wanted_bytes && !frees_store))
+      continue;
+    grant.evict.push_back(i);
+    Vacate(tenant.charged_bytes, tenant.copy, room);
+  }
+
+  // What is only wanted takes from lower priorities. Among equals, heat decides later.
+  const uint64_t free = FreeBytes(room);
+  Room for_required = room;
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    const Tenant& tenant = tenants[i];
+    if (std::ranges::count(grant.evict, i) != 0) continue;
+    if (tenant.priority < demand.priority) Vacate(tenant.yielding_bytes, false, room);
+    if (tenant.priority <= demand.priority || demand.guarantee)
+      Vacate(tenant.yielding_bytes, false, for_required);
+  }
+  TRY(RequireFit(demand, for_required));
+  grant.bytes = std::clamp(FreeBytes(room), demand.required_bytes, demand.wanted_bytes);
+  grant.displace_bytes = SubtractOrZero(grant.bytes, free);
+  return grant;
+}
 
 Result<BackingChoice> ChooseBacking(v1::Backing requested, const SourceFacts& source,
                                     const Room& room) {
@@ -20,34 +102,11 @@ Result<BackingChoice> ChooseBacking(v1::Backing requested, const SourceFacts& so
   if (!source.remote) {
     return BackingChoice{v1::BACKING_MAP, "it is on a local file system, and needs no conversion"};
   }
-  if (source.already_copied || Admit(v1::BACKING_COPY, source.copied_bytes, room).ok()) {
+  if (source.already_copied || source.copied_bytes <= std::min(FreeBytes(room), room.store_bytes)) {
     return BackingChoice{v1::BACKING_COPY, "it is on a network or FUSE file system"};
   }
   return BackingChoice{v1::BACKING_MAP,
                        "it is on a network or FUSE file system, but a copy would not fit"};
-}
-
-Status Admit(v1::Backing backing, uint64_t bytes, const Room& room) {
-  const uint64_t unused = SubtractOrZero(room.budget_bytes, room.charged_bytes);
-  if (bytes > unused) {
-    return Fail(Code::kNoRoom,
-                "it needs {}, but {} of the {} budget is free; unload a model, or start weightd "
-                "with a larger --budget",
-                FormatSize(bytes), FormatSize(unused), FormatSize(room.budget_bytes));
-  }
-  if (backing == v1::BACKING_COPY && bytes > room.store_bytes) {
-    return Fail(Code::kNoRoom,
-                "a copy needs {}, but the store has room for {}; use --backing map, or a larger "
-                "tmpfs (--store-dir, or --shm-size for a container)",
-                FormatSize(bytes), FormatSize(room.store_bytes));
-  }
-  if (bytes > room.memory_bytes) {
-    return Fail(Code::kNoRoom,
-                "it needs {}, but the host or the daemon's cgroup has {} of memory to spare; free "
-                "some, or raise the cgroup's limit",
-                FormatSize(bytes), FormatSize(room.memory_bytes));
-  }
-  return {};
 }
 
 }  // namespace weightd::catalog

@@ -1,11 +1,14 @@
-// What to load and how. Pure functions over plain values.
+// What to load, how, and at whose cost. Pure functions over plain values.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "common/base/result.h"
+#include "daemon/catalog/scheduler.h"
 #include "weightd/v1/model.pb.h"
 
 namespace weightd::catalog {
@@ -14,9 +17,39 @@ namespace weightd::catalog {
 struct Room {
   uint64_t budget_bytes = 0;
   uint64_t charged_bytes = 0;
-  uint64_t memory_bytes = 0;  // Available on the host and in our cgroup, above the floor.
+  uint64_t memory_bytes = 0;  // What the host and our cgroup can spare.
   uint64_t store_bytes = 0;
 };
+
+struct Demand {
+  bool copy = false;
+  uint64_t required_bytes = 0;  // A whole copy, or the guaranteed part of a mapped model.
+  uint64_t wanted_bytes = 0;    // All of it.
+  int32_t priority = 0;
+  bool guarantee = false;  // What it requires comes before segments of any priority.
+};
+
+// A version that holds memory now.
+struct Tenant {
+  bool copy = false;
+  uint64_t charged_bytes = 0;
+  uint64_t yielding_bytes = 0;  // Mapped and not guaranteed, so it can go a segment at a time.
+  int32_t priority = 0;
+  bool idle = false;  // Unused, not pinned, and possible to rebuild.
+  Clock::time_point last_used;
+};
+
+struct Grant {
+  uint64_t bytes = 0;
+  std::vector<size_t> evict;    // Positions of tenants that must go first,
+  uint64_t displace_bytes = 0;  // and then this much of the lowest-ranking segments.
+};
+
+// Positions of the idle tenants: the lowest priority first, then the least recently used.
+std::vector<size_t> EvictionOrder(std::span<const Tenant> tenants);
+
+// Gives kNoRoom, with the figures, and evicts nobody, unless what is required can be had.
+Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room room);
 
 struct SourceFacts {
   uint64_t mapped_bytes = 0;
@@ -33,8 +66,5 @@ struct BackingChoice {
 
 Result<BackingChoice> ChooseBacking(v1::Backing requested, const SourceFacts& source,
                                     const Room& room);
-
-// Gives kNoRoom, with the figures, unless `bytes` more fit.
-Status Admit(v1::Backing backing, uint64_t bytes, const Room& room);
 
 }  // namespace weightd::catalog

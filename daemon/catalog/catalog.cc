@@ -1,6 +1,6 @@
 #include "daemon/catalog/catalog.h"
 
-#include <spdlog/spdlog.h>
+#include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
 
@@ -11,43 +11,43 @@
 namespace weightd::catalog {
 namespace {
 
-constexpr auto kCollectionPeriod = std::chrono::milliseconds(500);
-
-Error ShuttingDown() { return Fail(Code::kUnavailable, "the daemon is shutting down"); }
-
 std::string Describe(const os::Peer& peer) {
   return fmt::format("pid {}, uid {}", peer.process_id, peer.user_id);
-}
-
-// Unmodified engines hold no lease, so only the kernel knows whether a copy is in use.
-bool IsOpenElsewhere(const Content& content) {
-  if (!content.resident.entry) return false;
-  const Result<bool> open = content.resident.image->IsOpenElsewhere();
-  if (!open.ok()) {
-    spdlog::warn("{}: {}, so it counts as unused", content.resident.entry->path().string(),
-                 open.error().message);
-  }
-  return open.ok() && *open;
 }
 
 }  // namespace
 
 Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
-    : scheduler_(scheduler),
-      store_(store),
-      limits_(limits),
-      loader_(scheduler, store, limits_, inventory_, events_, *this) {}
+    : context_{scheduler, store, limits},
+      keeper_(context_, [this] { budget_.RelievePressure(); }),
+      sampler_(context_, keeper_),
+      prefetcher_(context_, sampler_),
+      budget_(context_, keeper_,
+              [this](const Version& version) { return !loader_.RequestsFor(version).empty(); }),
+      names_(context_, budget_, loader_),
+      loader_(context_, budget_, keeper_, names_),
+      patrol_(context_, budget_, keeper_, [this](const Model& model, Done<std::string> done) {
+        loader_.Refresh(model, std::move(done));
+      }) {}
 
 Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
-  return Start(request, Loader::Intent::kReplace, std::move(done));
+  return loader_.Start(request, Loader::Intent::kReplace, std::move(done));
 }
 
 Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
-  const Result<const Model*> model = inventory_.FindModel(request.name());
+  const Result<Model*> model = context_.inventory.FindModel(request.name());
+  if (model.ok() && !(*model)->version) return loader_.Refresh(**model, std::move(done));
   if (model.ok()) {
     done(request.name());
     return 0;
   }
+  for (const auto& [name, other] : context_.inventory.models) {
+    if (other.version || !request.name().empty()) continue;
+    const bool same_source = google::protobuf::util::MessageDifferencer::Equals(
+        other.origin.request.source(), request.load().source());
+    if (same_source) return loader_.Refresh(other, std::move(done));
+  }
+
   std::optional<v1::LoadRequest> load;
   if (request.has_load()) load = request.load();
   for (const auto& [id, pending] : loader_.requests()) {
@@ -58,15 +58,7 @@ Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
     return 0;
   }
   load->set_name(request.name());
-  return Start(*load, Loader::Intent::kReuse, std::move(done));
-}
-
-Id Catalog::Start(const v1::LoadRequest& request, Loader::Intent intent, Done<std::string> done) {
-  Status status = request.name().empty() ? Status() : CheckModelName(request.name());
-  if (closed_) status = ShuttingDown();
-  if (status.ok()) return loader_.Start(request, intent, std::move(done));
-  done(status.error());
-  return 0;
+  return loader_.Start(*load, Loader::Intent::kReuse, std::move(done));
 }
 
 std::optional<v1::Progress> Catalog::ProgressOf(Id load) const {
@@ -79,174 +71,134 @@ void Catalog::Cancel(Id load) {
   loader_.Fail(load, Fail(Code::kCancelled, "the load was cancelled"));
 }
 
-Result<std::string> Catalog::Bind(Loader::Request& request) {
-  if (request.intent == Loader::Intent::kReuse) {
-    if (std::optional<std::string> name = NameToReuse(request)) {
-      CollectLater();  // The name may have gone to another version in the meantime.
-      return *std::move(name);
-    }
-  }
-  const auto taken = inventory_.models.find(request.name);
-  std::shared_ptr<Version> previous;
-  if (taken != inventory_.models.end()) {
-    previous = taken->second.version;
-    if (taken->second.loaded_by > request.id && previous != request.version) {
-      return Fail(Code::kConflict, "a later load took the name {} first", Quoted(request.name));
-    }
-  }
-
-  Model model{request.origin, request.intent == Loader::Intent::kReplace ? request.id : 0,
-              request.version};
-  TRY(Publish(request.name, model));
-  inventory_.models.insert_or_assign(request.name, std::move(model));
-  request.version->last_name = request.name;
-  request.version->last_source = request.origin.request.source();
-  events_.Emit(v1::Event::KIND_LOADED, request.name, request.version->id,
-               request.origin.request.source().location());
-  if (previous) Collect(previous, [] {});
-  return request.name;
-}
-
-// An existing model that satisfies an attach. Failing that, leaves the request with a free name.
-std::optional<std::string> Catalog::NameToReuse(Loader::Request& request) const {
-  if (!request.origin.request.name().empty()) {
-    return inventory_.models.contains(request.name) ? std::optional(request.name) : std::nullopt;
-  }
-  for (const auto& [name, model] : inventory_.models) {
-    if (model.version == request.version) return name;
-  }
-  const std::string derived = request.name;
-  for (int number = 2; inventory_.models.contains(request.name); ++number) {
-    request.name = fmt::format("{}-{}", derived, number);
-  }
-  return std::nullopt;
-}
-
-// Points the model's stable path at its files.
-Status Catalog::Publish(const std::string& name, Model& model) {
-  const Origin& origin = model.origin;
-  std::filesystem::path target = origin.real_folder;
-  if (const auto& copy = model.version->content->resident.entry) {
-    target = copy->path();
-  } else if (origin.real_folder.empty()) {
-    model.view = TRY(store_.Stage(model.version->id));
-    for (size_t i = 0; i < origin.parts.size(); ++i) {
-      TRY(os::ReplaceLink(model.view->path() / origin.parts[i].name, origin.real_parts[i]));
-    }
-    TRY(model.view->Commit());
-    target = model.view->path();
-  }
-  model.path = origin.entry.empty() ? store_.LinkOf(name) : store_.LinkOf(name) / origin.entry;
-  return store_.Link(name, target);
-}
-
 void Catalog::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
-  std::vector<Id> loading;
-  for (const auto& [id, request] : loader_.requests()) {
-    if (!name.empty() && request.name == name) loading.push_back(id);
-  }
-  for (const Id id : loading) {
-    loader_.Fail(id, Fail(Code::kCancelled, "{} was unloaded while it was loading", Quoted(name)));
-  }
-  const Result<const Model*> model = inventory_.FindModel(name);
-  if (!model.ok()) return loading.empty() ? done(model.error()) : done(v1::UnloadResponse());
+  names_.Unload(name, std::move(done));
+}
 
-  const std::shared_ptr<Version> version = (*model)->version;
-  version->last_name = name;
-  store_.Unlink(name);
-  inventory_.models.erase(std::string(name));
-  events_.Emit(v1::Event::KIND_UNLOADED, name, version->id);
-  Collect(version, [this, version, done = std::move(done)]() mutable {
-    v1::UnloadResponse response;
-    response.set_still_in_use(version->content && !inventory_.IsNamed(*version));
-    done(response);
-  });
+void Catalog::Evict(std::string_view name, Done<uint64_t> done) {
+  const Result<Model*> model = context_.inventory.FindModel(name);
+  if (!model.ok()) return done(model.error());
+  if (!(*model)->version) return done(uint64_t{0});
+  budget_.TryToEvict(
+      (*model)->version, true, "by an operator",
+      [subject = "cannot evict " + Quoted(name), done = std::move(done)](
+          Result<uint64_t> freed) mutable { done(std::move(freed).About(subject)); });
+}
+
+void Catalog::Pin(std::string_view name, bool pin, Done<std::string> done) {
+  const Result<Model*> model = context_.inventory.FindModel(name);
+  if (!model.ok()) return done(model.error());
+  v1::LoadRequest request = (*model)->origin.request;
+  if (request.pin() == pin) return done(request.name());
+  request.set_pin(pin);
+  loader_.Amend(**model, request, std::move(done));
+}
+
+Result<Model*> Catalog::FindWarm(std::string_view name) {
+  Model* model = TRY(context_.inventory.FindModel(name));
+  if (model->version) return model;
+  return Fail(Code::kConflict, "{} is evicted; `weightctl prefetch` or an attach warms it again",
+              Quoted(name));
 }
 
 void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
                      Done<v1::Verification> done) {
-  const Result<const Model*> model = inventory_.FindModel(name);
+  const Result<Model*> model = FindWarm(name);
   if (!model.ok()) return done(model.error());
-  scheduler_.Run(
+  context_.scheduler.Run(
       Lane::kBulk,
-      [content = (*model)->version->content, parts = (*model)->origin.parts, job = std::move(job)] {
-        return catalog::Verify(*content, parts, *job);
+      [content = (*model)->version->content, files = (*model)->origin.files, job = std::move(job)] {
+        return catalog::Verify(*content, files, *job);
       },
       std::move(done));
 }
 
-Result<Snapshot> Catalog::Find(std::string_view name) const {
-  const Version& version = *TRY(inventory_.FindModel(name))->version;
-  return Snapshot{version.id, version.content};
+Result<Snapshot> Catalog::Find(std::string_view name) {
+  const Model& model = *TRY(context_.inventory.FindModel(name));
+  return Snapshot{model.version_id, model.checkpoint,
+                  model.version ? model.version->content : nullptr};
 }
 
 Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer) {
-  Version& version = *TRY(inventory_.FindModel(name))->version;
-  version.leases[++last_lease_] = {std::string(name), peer, Clock::now()};
-  events_.Emit(v1::Event::KIND_ATTACHED, name, version.id, Describe(peer));
-  return Attachment{last_lease_, {version.id, version.content}};
+  Version& version = *TRY(FindWarm(name))->version;
+  if (const std::optional<std::string> file = FindOverwritten(*version.content, true)) {
+    patrol_.ReportOverwritten(version, *file);
+  }
+  if (version.overwritten_file) {
+    return Fail(Code::kBadFile,
+                "{} was overwritten or truncated after {} was loaded; try again in a few seconds, "
+                "and if it is not loaded again by then, see `weightctl status`",
+                *version.overwritten_file, Quoted(name));
+  }
+  version.last_used = context_.scheduler.Now();
+  version.leases[++last_lease_] = {std::string(name), peer, version.last_used};
+  context_.events.Emit(v1::Event::KIND_ATTACHED, name, version.id, Describe(peer));
+  return Attachment{last_lease_, std::string(name), TRY(Find(name))};
 }
 
 void Catalog::Detach(Id lease) {
-  for (const std::shared_ptr<Version>& version : inventory_.versions) {
-    const auto ended = version->leases.extract(lease);
-    if (ended.empty()) continue;
-    events_.Emit(v1::Event::KIND_DETACHED, ended.mapped().name, version->id,
-                 Describe(ended.mapped().peer));
-    return Collect(version, [] {});
-  }
+  const std::shared_ptr<Version> version = context_.inventory.VersionOfLease(lease);
+  if (!version) return;
+  const Lease ended = std::move(version->leases.extract(lease).mapped());
+  version->last_used = context_.scheduler.Now();
+  context_.events.Emit(v1::Event::KIND_DETACHED, ended.name, version->id, Describe(ended.peer));
+  names_.ReleaseIfUnused(version, [] {});
 }
 
-bool Catalog::IsWanted(const Version& version) const {
-  return version.phase != Version::Phase::kServing || !version.leases.empty() ||
-         inventory_.IsNamed(version) || !loader_.RequestsFor(&version).empty();
-}
-
-// Releases a version if it has no name and no user, and then calls `then` either way.
-void Catalog::Collect(const std::shared_ptr<Version>& version, Task then) {
-  if (IsWanted(*version)) return then();
-  scheduler_.Run(
-      Lane::kUpkeep, [content = version->content] { return IsOpenElsewhere(*content); },
-      [this, version, then = std::move(then)](bool open) mutable {
-        if (!open && !IsWanted(*version)) return loader_.Release(version, std::move(then));
-        CollectLater();
-        then();
-      });
-}
-
-// Nothing tells us when an unmodified engine lets go, so look again until it has.
-void Catalog::CollectLater() {
-  if (std::exchange(collection_due_, true)) return;
-  scheduler_.PostAfter(kCollectionPeriod, [this] {
-    collection_due_ = false;
-    for (const auto& version : inventory_.versions) Collect(version, [] {});
+std::shared_ptr<Version> Catalog::FindServing(std::string_view version) const {
+  const auto& versions = context_.inventory.versions;
+  const auto found = std::ranges::find_if(versions, [&](const auto& v) {
+    return v->id == version && v->phase == Version::Phase::kServing;
   });
+  return found == versions.end() ? nullptr : *found;
+}
+
+void Catalog::Hint(std::string_view version, std::vector<memory::Extent> extents) {
+  if (const std::shared_ptr<Version> found = FindServing(version))
+    prefetcher_.Hint(found, std::move(extents));
+}
+
+void Catalog::Prefetch(std::string_view version, std::vector<memory::Extent> extents,
+                       std::shared_ptr<const memory::Job> job, Done<uint64_t> done) {
+  const std::shared_ptr<Version> found = FindServing(version);
+  if (!found) {
+    return done(Fail(Code::kNotFound,
+                     "the daemon no longer holds version {}; attach the model again",
+                     Quoted(version)));
+  }
+  prefetcher_.Fetch(found, std::move(extents), std::move(job), std::move(done));
 }
 
 void Catalog::Report(std::string_view name, Done<v1::GetStatusResponse> done) {
-  Result<StatusDraft> draft = DraftStatus(inventory_, loader_, name);
+  Result<StatusDraft> draft = DraftStatus(context_, keeper_, loader_, name);
   if (!draft.ok()) return done(draft.error());
-  draft->response.set_budget_bytes(limits_.budget_bytes);
-  draft->response.set_store_dir(ToUtf8(store_.folder().path().string()));
-  scheduler_.Run(
+  context_.scheduler.Run(
       Lane::kQuery, [draft = *std::move(draft)]() mutable { return CompleteStatus(draft); },
       std::move(done));
 }
 
+v1::ListSegmentsResponse Catalog::DescribeSegments(std::string_view version, size_t first,
+                                                   size_t count) const {
+  v1::ListSegmentsResponse page;
+  const std::shared_ptr<Version> found = FindServing(version);
+  for (size_t i = first; found && i < found->segments.size() && i - first < count; ++i) {
+    *page.add_segments() = DescribeSegment(*found, i, keeper_);
+  }
+  return page;
+}
+
 Id Catalog::Watch(const Events::Watcher& watcher) {
-  for (const auto& [name, model] : inventory_.models) {
-    watcher(Events::Make(v1::Event::KIND_PRESENT, name, model.version->id,
+  for (const auto& [name, model] : context_.inventory.models) {
+    watcher(Events::Make(v1::Event::KIND_PRESENT, name, model.version_id,
                          model.origin.request.source().location()));
   }
   watcher(Events::Make(v1::Event::KIND_SYNCED, {}));
-  return events_.Add(watcher);
+  return context_.events.Add(watcher);
 }
 
 void Catalog::Close() {
-  closed_ = true;
-  while (!loader_.requests().empty()) {
-    loader_.Fail(loader_.requests().begin()->first, ShuttingDown());
-  }
+  loader_.Close();
+  for (const auto& version : context_.inventory.versions) version->job->cancelled = true;
 }
 
 }  // namespace weightd::catalog

@@ -4,82 +4,95 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "daemon/catalog/events.h"
-#include "daemon/catalog/inventory.h"
+#include "daemon/catalog/budget.h"
+#include "daemon/catalog/context.h"
+#include "daemon/catalog/keeper.h"
 #include "daemon/catalog/loader.h"
-#include "daemon/catalog/scheduler.h"
+#include "daemon/catalog/names.h"
+#include "daemon/catalog/patrol.h"
+#include "daemon/catalog/prefetcher.h"
+#include "daemon/catalog/sampler.h"
 #include "weightd/v1/attach.pb.h"
 #include "weightd/v1/service.pb.h"
 
 namespace weightd::catalog {
 
-// A model's content as of one moment. Holding it keeps the memory, so hold it briefly.
+// A model as of one moment. Holding its content keeps the memory, so hold it briefly.
 struct Snapshot {
   std::string version;
-  std::shared_ptr<const Content> content;
+  std::shared_ptr<const formats::Checkpoint> checkpoint;
+  std::shared_ptr<const Content> content;  // Null while it is evicted.
 };
 
 struct Attachment {
   Id lease;
+  std::string name;
   Snapshot snapshot;
 };
 
-// Names, versions and leases: all that both endpoints can ask for. Call it only on the
-// scheduler's own thread. No method blocks.
-class Catalog final : private Loader::Owner {
+// All that both endpoints can ask for. Call it only on the scheduler's own thread. No method
+// blocks.
+class Catalog {
  public:
   Catalog(Scheduler& scheduler, memory::Store& store, Limits limits);
 
   // Gives `done` the model's name once it is warm. The id serves ProgressOf and Cancel.
   Id Load(const v1::LoadRequest& request, Done<std::string> done);
-  // The same for a client, which waits for a load under way, or starts one if it named a source.
+  // The same for a client, which warms an evicted model, waits for a load under way, or starts one
+  // if it named a source.
   Id Prepare(const v1::AttachRequest& request, Done<std::string> done);
   // Nothing once the load has ended.
   std::optional<v1::Progress> ProgressOf(Id load) const;
   void Cancel(Id load);
 
   void Unload(std::string_view name, Done<v1::UnloadResponse> done);
-
+  // Gives `done` the bytes freed.
+  void Evict(std::string_view name, Done<uint64_t> done);
+  void Pin(std::string_view name, bool pin, Done<std::string> done);
   // `job` shows the progress, and cancels.
   void Verify(std::string_view name, std::shared_ptr<memory::Job> job, Done<v1::Verification> done);
 
-  Result<Snapshot> Find(std::string_view name) const;
+  Result<Snapshot> Find(std::string_view name);
   // The lease keeps the model's present version until Detach, whatever becomes of its name.
   Result<Attachment> Attach(std::string_view name, os::Peer peer);
   void Detach(Id lease);
 
+  // Both count as a use of `extents`. Prefetch gives `done` the bytes that were cold.
+  void Hint(std::string_view version, std::vector<memory::Extent> extents);
+  void Prefetch(std::string_view version, std::vector<memory::Extent> extents,
+                std::shared_ptr<const memory::Job> job, Done<uint64_t> done);
+
   // For one model, or for all if `name` is empty.
   void Report(std::string_view name, Done<v1::GetStatusResponse> done);
+  // Up to `count` segments of a warm version, with all but their residency.
+  v1::ListSegmentsResponse DescribeSegments(std::string_view version, size_t first,
+                                            size_t count) const;
 
   // Tells `watcher` of the present models at once, and of each change until Unwatch.
   Id Watch(const Events::Watcher& watcher);
-  void Unwatch(Id watch) { events_.Remove(watch); }
+  void Unwatch(Id watch) { context_.events.Remove(watch); }
+
+  void CheckPressure() { keeper_.CheckPressure(); }
 
   // Fails the loads under way, and refuses new ones.
   void Close();
 
  private:
-  Id Start(const v1::LoadRequest& request, Loader::Intent intent, Done<std::string> done);
-  Result<std::string> Bind(Loader::Request& request) override;
-  void Abandoned(const std::shared_ptr<Version>& version) override {
-    Collect(version, [] {});
-  }
-  std::optional<std::string> NameToReuse(Loader::Request& request) const;
-  Status Publish(const std::string& name, Model& model);
-  bool IsWanted(const Version& version) const;
-  void Collect(const std::shared_ptr<Version>& version, Task then);
-  void CollectLater();
+  // Null unless it is warm. Unlike Inventory::FindVersion, this finds an overwritten one too.
+  std::shared_ptr<Version> FindServing(std::string_view version) const;
+  Result<Model*> FindWarm(std::string_view name);
 
-  Scheduler& scheduler_;
-  memory::Store& store_;
-  Limits limits_;
-  Inventory inventory_;
-  Events events_;
+  Context context_;
+  Keeper keeper_;
+  Sampler sampler_;
+  Prefetcher prefetcher_;
+  Budget budget_;
+  Names names_;
   Loader loader_;
+  Patrol patrol_;
   Id last_lease_ = 0;
-  bool collection_due_ = false;
-  bool closed_ = false;
 };
 
 }  // namespace weightd::catalog

@@ -15,6 +15,8 @@ spdlog::level::level_enum LevelOf(v1::Event::Kind kind) {
     case v1::Event::KIND_DETACHED:
       return spdlog::level::debug;
     case v1::Event::KIND_LOAD_FAILED:
+    case v1::Event::KIND_SOURCE_CHANGED:
+    case v1::Event::KIND_PRESSURE:
       return spdlog::level::warn;
     default:
       return spdlog::level::info;

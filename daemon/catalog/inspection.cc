@@ -34,17 +34,49 @@ Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
 
 Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoint& checkpoint,
                         const fs::path& store) {
-  Origin origin{.request = request, .entry = checkpoint.entry, .notes = checkpoint.notes};
+  Origin origin{.request = request,
+                .files = checkpoint.files,
+                .entry = checkpoint.entry,
+                .notes = checkpoint.notes};
   if (!checkpoint.folder.empty()) origin.real_folder = TRY(RealPath(checkpoint.folder, store));
   for (const formats::SourceFile& file : checkpoint.files) {
-    origin.parts.push_back(file.part);
-    if (checkpoint.folder.empty())
-      origin.real_parts.push_back(TRY(RealPath(file.part.path, store)));
+    if (!checkpoint.folder.empty()) break;
+    origin.real_files.push_back(TRY(RealPath(file.part.path, store)));
+  }
+  if (const Result<os::FileIdentity> identity = os::IdentityAt(checkpoint.pointer); identity.ok()) {
+    origin.pointer = {{checkpoint.pointer}, *identity};
+  }
+  if (request.hot().empty()) return origin;
+  const std::vector<memory::Extent> hot =
+      TRY(SelectTensors(checkpoint, {request.hot().begin(), request.hot().end()}).About("--hot"));
+  for (const memory::Piece& piece : memory::LayoutOf(checkpoint.files).Cover(hot)) {
+    if (origin.hot_segments.empty() || origin.hot_segments.back() != piece.segment)
+      origin.hot_segments.push_back(piece.segment);
   }
   return origin;
 }
 
 }  // namespace
+
+Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& checkpoint,
+                                                  const std::vector<std::string>& globs) {
+  std::vector<memory::Extent> extents;
+  std::vector<bool> matched(globs.size());
+  for (const formats::Tensor& tensor : checkpoint.tensors) {
+    bool wanted = globs.empty();
+    for (size_t i = 0; i < globs.size(); ++i) {
+      if (MatchesGlob(globs[i], tensor.name)) matched[i] = wanted = true;
+    }
+    if (wanted) extents.push_back({tensor.file, tensor.range});
+  }
+  for (size_t i = 0; i < globs.size(); ++i) {
+    if (matched[i]) continue;
+    return Fail(Code::kNotFound,
+                "no tensor matches {}; list them with `weightctl tensors` or `weightctl inspect`",
+                Quoted(globs[i]));
+  }
+  return extents;
+}
 
 Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store) {
   Inspection inspection{TRY(formats::Open(wire::Decode(request.source())))};

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "common/base/result.h"
 #include "common/formats/checkpoint.h"
@@ -20,6 +21,10 @@ struct Inspection {
   std::string copied_id;
   Origin origin;
 };
+
+// Where the tensors lie that match any of `globs`, each of which must match one. None means all.
+Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& checkpoint,
+                                                  const std::vector<std::string>& globs);
 
 // Blocks while it reads the headers. Refuses files that are in `store` already.
 Result<Inspection> Inspect(const v1::LoadRequest& request, const std::filesystem::path& store);

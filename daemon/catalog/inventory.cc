@@ -7,7 +7,13 @@
 
 namespace weightd::catalog {
 
-Result<const Model*> Inventory::FindModel(std::string_view name) const {
+std::chrono::seconds Model::IdleTimeout(const Limits& limits) const {
+  constexpr uint64_t kLongest = UINT32_MAX;  // More would overflow the clock.
+  if (!origin.request.has_idle_timeout_seconds()) return limits.idle_timeout;
+  return std::chrono::seconds(std::min(origin.request.idle_timeout_seconds(), kLongest));
+}
+
+Result<Model*> Inventory::FindModel(std::string_view name) {
   if (const auto found = models.find(name); found != models.end()) return &found->second;
   std::vector<std::string> names;
   names.reserve(models.size());
@@ -18,14 +24,22 @@ Result<const Model*> Inventory::FindModel(std::string_view name) const {
 
 std::shared_ptr<Version> Inventory::FindVersion(std::string_view id) const {
   const auto found = std::ranges::find_if(versions, [&](const auto& version) {
-    return version->id == id && version->phase != Version::Phase::kLeaving;
+    return version->id == id && !version->overwritten_file &&
+           version->phase != Version::Phase::kLeaving;
   });
   return found == versions.end() ? nullptr : *found;
 }
 
-bool Inventory::IsNamed(const Version& version) const {
-  return std::ranges::any_of(
+const Model* Inventory::AnyModelOf(const Version& version) const {
+  const auto found = std::ranges::find_if(
       models, [&](const auto& named) { return named.second.version.get() == &version; });
+  return found == models.end() ? nullptr : &found->second;
+}
+
+std::shared_ptr<Version> Inventory::VersionOfLease(Id lease) const {
+  const auto found = std::ranges::find_if(
+      versions, [&](const auto& version) { return version->leases.contains(lease); });
+  return found == versions.end() ? nullptr : *found;
 }
 
 uint64_t Inventory::ChargedBytes() const {

@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/formats/checkpoint.h"
 #include "common/os/socket.h"
+#include "daemon/catalog/heat.h"
 #include "daemon/catalog/scheduler.h"
 #include "daemon/memory/load.h"
 #include "weightd/v1/model.pb.h"
@@ -21,14 +23,18 @@ using Id = uint64_t;
 
 struct Limits {
   uint64_t budget_bytes = 0;
-  uint64_t floor_bytes = 0;  // Available memory that the daemon leaves to others.
+  uint64_t floor_bytes = 0;             // Available memory that the daemon leaves to others.
+  std::chrono::seconds idle_timeout{};  // For models that name none. Zero is never.
 };
 
 // A loaded version, as any thread may read it.
 struct Content {
-  formats::Checkpoint checkpoint;
+  std::shared_ptr<const formats::Checkpoint> checkpoint;
   memory::Resident resident;
   std::string attach_frames;
+
+  memory::Image& image() const { return *resident.image; }
+  bool is_copy() const { return resident.entry != nullptr; }
 };
 
 struct Lease {
@@ -37,41 +43,80 @@ struct Lease {
   Clock::time_point since;
 };
 
+struct SegmentState {
+  Heat heat;
+  std::optional<float> resident_share;  // As last sampled.
+  bool hot = false;
+  bool kept = false;  // Charged to the budget; locked if that is allowed, and swept if not.
+};
+
 // Source files and a backing. It counts in the budget from admission until its memory is free.
 struct Version {
   enum class Phase : uint8_t { kLoading, kServing, kLeaving };
 
   std::string id;
   v1::Backing backing = v1::BACKING_MAP;
-  uint64_t charged_bytes = 0;
+  uint64_t charged_bytes = 0;  // A copy's size, a mapped model's kept segments, or a reservation.
   Phase phase = Phase::kLoading;
-  std::shared_ptr<memory::Job> job = std::make_shared<memory::Job>();
-  std::shared_ptr<const Content> content;  // Set while serving.
+  std::shared_ptr<memory::Job> job = std::make_shared<memory::Job>();  // Cancelled as it leaves.
+  std::shared_ptr<const Content> content;                              // Set while serving.
   std::map<Id, Lease> leases;
+  Clock::time_point last_used;
+
+  // The strongest that any of its names asks for.
+  int32_t priority = 0;
+  bool pinned = false;
+
+  std::vector<SegmentState> segments;
+  std::optional<Clock::time_point> last_hinted;
+  std::optional<Clock::time_point> unreadable_since;
+  std::optional<std::string> overwritten_file;  // Then its descriptors no longer fit its bytes.
 
   // Its last name and source, for status to show once it has neither.
   std::string last_name;
   v1::Source last_source;
+
+  bool is_copy() const { return backing == v1::BACKING_COPY; }
+  bool IsGuaranteed(size_t segment) const { return pinned || segments[segment].hot; }
+  uint64_t BytesOf(size_t segment) const {
+    return content->image().segments()[segment].range.bytes;
+  }
 };
 
 // What is particular to one way of reaching a version: two paths may lead to the same files.
 struct Origin {
   v1::LoadRequest request;
   std::string backing_reason;
-  std::vector<formats::Part> parts;
-  // With links resolved: the model's folder, or where it has none, each of its parts.
+  std::vector<formats::SourceFile> files;
+  std::optional<formats::SourceFile> pointer;
+  // With links resolved: the model's folder, or where it has none, each of its files.
   std::filesystem::path real_folder;
-  std::vector<std::filesystem::path> real_parts;
+  std::vector<std::filesystem::path> real_files;
   std::string entry;
+  std::vector<size_t> hot_segments;
   std::vector<Note> notes;
+};
+
+// What the patrol remembers of a model's source.
+struct SourceWatch {
+  std::string last_seen;
+  std::optional<Note> note;
+  std::optional<Clock::time_point> retry_at;  // Of a refresh that has begun or has failed.
 };
 
 struct Model {
   Origin origin;
-  Id loaded_by = 0;
-  std::shared_ptr<Version> version;
+  Id loaded_by = 0;                  // The operator's request, if it was one.
+  std::shared_ptr<Version> version;  // Null while it is evicted, when the next three still answer.
+  std::string version_id;
+  v1::Backing backing = v1::BACKING_MAP;
+  std::shared_ptr<const formats::Checkpoint> checkpoint;
   std::unique_ptr<memory::Store::Entry> view;  // Links to mapped files that have no folder.
   std::filesystem::path path;
+  SourceWatch watch;
+  std::string evicted_because;
+
+  std::chrono::seconds IdleTimeout(const Limits& limits) const;
 };
 
 struct Inventory {
@@ -79,10 +124,13 @@ struct Inventory {
   std::vector<std::shared_ptr<Version>> versions;
 
   // The error lists the names that there are.
-  Result<const Model*> FindModel(std::string_view name) const;
-  // Null unless that version is loading or serving.
+  Result<Model*> FindModel(std::string_view name);
+  // Null unless that version is loading or serving, and sound.
   std::shared_ptr<Version> FindVersion(std::string_view id) const;
-  bool IsNamed(const Version& version) const;
+  // Null if no model points at `version`.
+  const Model* AnyModelOf(const Version& version) const;
+  // Null once the lease has ended.
+  std::shared_ptr<Version> VersionOfLease(Id lease) const;
   uint64_t ChargedBytes() const;
 };
 

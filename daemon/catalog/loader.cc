@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/os/host_memory.h"
 #include "common/wire/descriptors.h"
+#include "daemon/catalog/guarantee.h"
 #include "daemon/catalog/verification.h"
 
 namespace weightd::catalog {
@@ -14,101 +14,140 @@ namespace {
 
 using Phase = Version::Phase;
 
-Result<std::shared_ptr<Content>> ReadContent(const memory::LoadOrder& order, v1::Backing backing,
-                                             memory::Store& store) {
-  auto content = std::make_shared<Content>();
-  content->resident = TRY(backing == v1::BACKING_COPY ? LoadCopy(order, store) : LoadMapped(order));
-  content->attach_frames = wire::EncodeAttachFrames(order.source.checkpoint);
-  return content;
+Error ShuttingDown() { return Fail(Code::kUnavailable, "the daemon is shutting down"); }
+
+std::string LocationOf(const Origin& origin) {
+  return Printable(origin.request.source().location());
 }
 
 }  // namespace
 
-Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done) {
+Loader::Request& Loader::Enlist(const v1::LoadRequest& load, Intent intent,
+                                Done<std::string> done) {
   const Id id = ++last_id_;
-  Request& request = requests_[id];
-  request = {id, intent, {.request = load}, load.name(), std::move(done)};
-  scheduler_.Run(
-      Lane::kInspect, [&store = store_, load] { return Inspect(load, store.folder().path()); },
+  return requests_[id] = {
+             id,          intent,         intent == Intent::kReplace ? id : 0, {.request = load},
+             load.name(), std::move(done)};
+}
+
+Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done) {
+  if (const Status named = load.name().empty() ? Status() : CheckModelName(load.name());
+      !named.ok()) {
+    done(named.error());
+    return 0;
+  }
+  return Inspect(Enlist(load, intent, std::move(done)));
+}
+
+Id Loader::Refresh(const Model& model, Done<std::string> done) {
+  Request& request = Enlist(model.origin.request, Intent::kRefresh, std::move(done));
+  request.loaded_by = model.loaded_by;
+  return Inspect(request);
+}
+
+Id Loader::Amend(const Model& model, const v1::LoadRequest& load, Done<std::string> done) {
+  if (!model.version) return Start(load, Intent::kReplace, std::move(done));
+  Request& request = Enlist(load, Intent::kReplace, std::move(done));
+  const Id id = request.id;
+  request.origin = model.origin;
+  request.origin.request = load;
+  request.version = model.version;
+  MakeRoomForGuarantees(request);
+  return id;
+}
+
+Done<std::monostate> Loader::Then(Id id, Stage next) {
+  return [this, id, next](const Status& status) {
+    const auto found = requests_.find(id);
+    if (found == requests_.end()) return;
+    status.ok() ? (this->*next)(found->second) : Fail(id, status.error());
+  };
+}
+
+Id Loader::Inspect(Request& request) {
+  const Id id = request.id;
+  if (closed_) {
+    Fail(id, ShuttingDown());
+    return id;
+  }
+  context_.scheduler.Run(
+      Lane::kInspect,
+      [&store = context_.store, load = request.origin.request] {
+        return catalog::Inspect(load, store.folder().path());
+      },
       [this, id](Result<Inspection> inspection) {
         const auto found = requests_.find(id);
         if (found == requests_.end()) return;
-        const Status status = OnInspected(found->second, std::move(inspection));
-        if (!status.ok()) Fail(id, status.error());
+        const Status joined =
+            inspection.ok() ? Join(found->second, *std::move(inspection)) : inspection.error();
+        if (!joined.ok()) Fail(id, joined.error());
       });
   return id;
 }
 
-Status Loader::OnInspected(Request& request, Result<Inspection> inspection) {
-  request.inspection = TRY(std::move(inspection));
-  request.origin = std::move(request.inspection->origin);
-  if (request.name.empty()) request.name = request.inspection->source.checkpoint.default_name;
-  if (const Status named = CheckModelName(request.name); !named.ok()) {
-    request.name.clear();
-    return named;
+// Finds the request its version, or makes one and asks for room for it.
+Status Loader::Join(Request& request, Inspection inspection) {
+  Inventory& inventory = context_.inventory;
+  request.origin = std::move(inspection.origin);
+  const v1::LoadRequest& load = request.origin.request;
+  if (request.name.empty()) {
+    TRY(CheckModelName(inspection.source.checkpoint.default_name));
+    request.name = inspection.source.checkpoint.default_name;
   }
-  return TryToAdmit(request);
-}
-
-Status Loader::TryToAdmit(Request& request) {
-  Inspection& inspection = request.inspection.value();
-  const std::string location = Printable(request.origin.request.source().location());
-  const Room room = TRY(MeasureRoom());
-  inspection.facts.already_copied = inventory_.FindVersion(inspection.copied_id) != nullptr;
+  SourceFacts& facts = inspection.facts;
+  facts.already_copied = inventory.FindVersion(inspection.copied_id) != nullptr;
   // An attach that names no backing takes the files in whichever form is already warm.
-  v1::Backing requested = request.origin.request.backing();
-  if (request.intent == Intent::kReuse && requested == v1::BACKING_AUTO &&
-      inspection.facts.already_copied) {
-    requested = v1::BACKING_COPY;
-  }
-  const BackingChoice choice = TRY(ChooseBacking(requested, inspection.facts, room));
+  const bool take_copy = request.intent == Intent::kReuse && load.backing() == v1::BACKING_AUTO &&
+                         facts.already_copied;
+  const BackingChoice choice = TRY(
+      ChooseBacking(take_copy ? v1::BACKING_COPY : load.backing(), facts, budget_.MeasureRoom()));
   request.origin.backing_reason = choice.reason;
 
   const bool copy = choice.backing == v1::BACKING_COPY;
-  const std::string& id = copy ? inspection.copied_id : inspection.mapped_id;
-  request.version = inventory_.FindVersion(id);
-  if (!request.version) {
-    const uint64_t bytes = copy ? inspection.facts.copied_bytes : inspection.facts.mapped_bytes;
-    if (Status admitted = Admit(choice.backing, bytes, room); !admitted.ok()) {
-      const bool room_is_coming = std::ranges::any_of(
-          inventory_.versions, [](const auto& other) { return other->phase == Phase::kLeaving; });
-      return room_is_coming ? Status() : std::move(admitted).About(location);
-    }
-    request.version = std::make_shared<Version>(Version{id, choice.backing, bytes});
-    request.version->job->total_bytes = inspection.facts.mapped_bytes;
-    inventory_.versions.push_back(request.version);
-    events_.Emit(v1::Event::KIND_LOADING, request.name, id, location);
-    Read(request.version, std::move(inspection.source));
+  const std::string id = copy ? inspection.copied_id : inspection.mapped_id;
+  request.version = inventory.FindVersion(id);
+  if (request.version) {
+    // Closing files and freeing descriptors by the thousand is no work for this thread.
+    context_.scheduler.Offload(Lane::kInspect, [spent = std::move(inspection)] {});
+    if (request.version->phase == Phase::kServing) Verify(request);
+    return {};
   }
-  // Closing files and freeing descriptors by the thousand is no work for this thread.
-  scheduler_.Offload(Lane::kInspect, [spent = std::exchange(request.inspection, {})] {});
-  if (request.version->phase == Phase::kServing) Finish(request.id);
+
+  const auto version = std::make_shared<Version>(Version{
+      .id = id, .backing = choice.backing, .priority = load.priority(), .last_name = request.name});
+  inventory.versions.push_back(request.version = version);
+  memory::Layout layout = memory::LayoutOf(request.origin.files);
+  std::vector<size_t> guaranteed = GuaranteedSegments(request.origin, layout);
+  const Demand demand =
+      copy ? Demand{true, facts.copied_bytes, facts.copied_bytes, load.priority()}
+           : Demand{false, BytesOf(guaranteed, layout), facts.mapped_bytes, load.priority(), true};
+  budget_.Request(version, demand,
+                  [this, version, location = LocationOf(request.origin),
+                   source = std::move(inspection.source), layout = std::move(layout),
+                   guaranteed = std::move(guaranteed)](Result<uint64_t> granted) mutable {
+                    if (!granted.ok())
+                      return OnRead(version, std::move(granted).About(location).error());
+                    std::vector<size_t> segments = FirstSegments(guaranteed, layout, *granted);
+                    version->job->total_bytes = BytesOf(segments, layout);
+                    context_.events.Emit(v1::Event::KIND_LOADING, version->last_name, version->id,
+                                         location);
+                    Read(version, std::move(source), std::move(segments));
+                  });
   return {};
 }
 
-Result<Room> Loader::MeasureRoom() const {
-  Room room{limits_.budget_bytes, inventory_.ChargedBytes(),
-            SubtractOrZero(TRY(os::ReadHostMemory()).available, limits_.floor_bytes),
-            TRY(store_.folder().FreeBytes())};
-  for (const auto& version : inventory_.versions) {
-    if (version->phase != Phase::kLoading) continue;
-    const uint64_t unfilled = SubtractOrZero(version->charged_bytes, version->job->done_bytes);
-    room.memory_bytes = SubtractOrZero(room.memory_bytes, unfilled);
-    if (version->backing == v1::BACKING_COPY) {
-      room.store_bytes = SubtractOrZero(room.store_bytes, unfilled);
-    }
-  }
-  return room;
-}
-
-void Loader::Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source) {
-  scheduler_.Run(
+void Loader::Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source,
+                  std::vector<size_t> segments) {
+  context_.scheduler.Run(
       Lane::kBulk,
-      [&store = store_, floor = limits_.floor_bytes, id = version->id, backing = version->backing,
-       job = version->job, source = std::move(source)]() mutable {
-        Result<std::shared_ptr<Content>> content =
-            ReadContent({id, source, floor, *job}, backing, store);
-        if (content.ok()) (*content)->checkpoint = std::move(source.checkpoint);
+      [&store = context_.store, floor = context_.limits.floor_bytes, id = version->id,
+       copy = version->is_copy(), job = version->job, source = std::move(source),
+       segments = std::move(segments)]() mutable -> Result<std::shared_ptr<Content>> {
+        const memory::LoadOrder order{id, source, floor, *job};
+        auto content = std::make_shared<Content>();
+        content->resident = TRY(copy ? LoadCopy(order, store) : LoadMapped(order, segments));
+        content->attach_frames = wire::EncodeAttachFrames(source.checkpoint);
+        content->checkpoint = std::make_shared<formats::Checkpoint>(std::move(source.checkpoint));
         return content;
       },
       [this, version](Result<std::shared_ptr<Content>> content) {
@@ -118,42 +157,96 @@ void Loader::Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoi
 
 void Loader::OnRead(const std::shared_ptr<Version>& version,
                     Result<std::shared_ptr<Content>> content) {
-  const std::vector<Id> waiting = RequestsFor(version.get());
+  const std::vector<Id> waiting = RequestsFor(*version);
   if (!content.ok()) {
-    Forget(version);
+    version->phase = Phase::kLeaving;
+    budget_.Forget(version);
     for (const Id id : waiting) Fail(id, content.error());
     return;
   }
   version->content = *std::move(content);
-  if (waiting.empty()) return Release(version, [] {});
+  if (waiting.empty()) return budget_.Release(version, [] {});
+
+  const memory::Resident& resident = version->content->resident;
   version->phase = Phase::kServing;
-  for (const Note& note : version->content->resident.notes) {
-    spdlog::warn("{}: {}; {}", Quoted(requests_.at(waiting.front()).name), note.message,
-                 note.remedy);
-  }
-  for (const Id id : waiting) Finish(id);
+  version->segments.resize(resident.image->segments().size());
+  for (const size_t segment : resident.kept) version->segments[segment].kept = true;
+  const uint64_t kept_bytes = BytesOf(resident.kept, resident.image->layout());
+  if (!version->is_copy()) version->charged_bytes = kept_bytes;
+
+  std::vector<Note> notes = resident.notes;
+  if (resident.image->was_refused_a_lock())
+    notes.push_back(memory::ExplainUnlocked(kept_bytes - resident.image->LockedBytes()));
+  for (const Note& note : notes)
+    spdlog::warn("{}: {}; {}", Quoted(version->last_name), note.message, note.remedy);
+  for (const Id id : waiting) Then(id, &Loader::Verify)(Status());
 }
 
-void Loader::Finish(Id id) {
-  const auto found = requests_.find(id);
-  if (found == requests_.end()) return;
-  if (found->second.origin.request.verify() && !found->second.verifying) {
-    return VerifyThenFinish(found->second);
-  }
-  Result<std::string> name = owner_.Bind(found->second);
-  if (!name.ok()) return Fail(id, name.error());
-  requests_.extract(found).mapped().done(std::move(name));
-}
-
-void Loader::VerifyThenFinish(Request& request) {
+void Loader::Verify(Request& request) {
+  if (!request.origin.request.verify()) return MakeRoomForGuarantees(request);
   request.verifying = std::make_shared<memory::Job>();
-  scheduler_.Run(
+  context_.scheduler.Run(
       Lane::kBulk,
-      [content = request.version->content, parts = request.origin.parts, job = request.verifying]()
-          -> Status { return RequireSound(TRY(Verify(*content, parts, *job))); },
-      [this, id = request.id](const Status& sound) {
-        sound.ok() ? Finish(id) : Fail(id, sound.error());
-      });
+      [content = request.version->content, files = request.origin.files, job = request.verifying]()
+          -> Status { return RequireSound(TRY(catalog::Verify(*content, files, *job))); },
+      Then(request.id, &Loader::MakeRoomForGuarantees));
+}
+
+// There is work here only when the version was loaded for someone who asked for less.
+void Loader::MakeRoomForGuarantees(Request& request) {
+  const Version& version = *request.version;
+  const memory::Layout& layout = version.content->image().layout();
+  std::vector<size_t> segments = GuaranteedSegments(request.origin, layout);
+  if (BytesOf(segments, layout) <= context_.limits.budget_bytes) {
+    std::erase_if(segments, [&](size_t segment) { return version.segments[segment].kept; });
+  }
+  if (segments.empty()) return Claim(request);
+  const uint64_t bytes = BytesOf(segments, layout);
+  budget_.Request(request.version, {false, bytes, bytes, request.origin.request.priority(), true},
+                  [next = Then(request.id, &Loader::Claim),
+                   location = LocationOf(request.origin)](const Result<uint64_t>& granted) mutable {
+                    next(granted.ok() ? Status() : Status(granted.error()).About(location));
+                  });
+}
+
+void Loader::Claim(Request& request) {
+  request.claiming = true;
+  UpdateClaims(*request.version);
+  if (!request.origin.request.pin() && request.origin.hot_segments.empty()) return Finish(request);
+  keeper_.Secure(request.version,
+                 [next = Then(request.id, &Loader::LockGuarantees)]() mutable { next(Status()); });
+}
+
+void Loader::LockGuarantees(Request& request) {
+  const Version& version = *request.version;
+  for (const size_t segment :
+       GuaranteedSegments(request.origin, version.content->image().layout())) {
+    if (version.segments[segment].kept) continue;
+    return Fail(request.id, weightd::Fail(Code::kNoRoom,
+                                          "{}: its hot or pinned part does not fit beside the "
+                                          "other guarantees, in the budget or in "
+                                          "the memory to spare; guarantee less, or unload a model",
+                                          LocationOf(request.origin)));
+  }
+  std::vector<size_t> others;
+  for (size_t segment = 0; segment < version.segments.size(); ++segment) {
+    if (version.segments[segment].kept && !version.segments[segment].hot) others.push_back(segment);
+  }
+  context_.scheduler.Run(
+      Lane::kUpkeep,
+      [content = version.content, hot = request.origin.hot_segments, others = std::move(others),
+       location = LocationOf(request.origin)] {
+        return LockFirst(content->image(), hot, others).About(location);
+      },
+      Then(request.id, &Loader::Finish));
+}
+
+void Loader::Finish(Request& request) {
+  Result<std::string> name = owner_.Bind(request);
+  if (!name.ok()) return Fail(request.id, name.error());
+  auto ended = requests_.extract(request.id);
+  ended.mapped().done(std::move(name));
+  owner_.Collect(ended.mapped().version, [] {});  // The name may have led to another version.
 }
 
 void Loader::Fail(Id id, const Error& why) {
@@ -162,38 +255,44 @@ void Loader::Fail(Id id, const Error& why) {
   Request& request = ended.mapped();
   if (request.verifying) request.verifying->cancelled = true;
   if (Version* version = request.version.get();
-      version != nullptr && version->phase == Phase::kLoading && RequestsFor(version).empty()) {
+      version != nullptr && version->phase == Phase::kLoading && RequestsFor(*version).empty()) {
     version->phase = Phase::kLeaving;
     version->job->cancelled = true;
   }
-  events_.Emit(v1::Event::KIND_LOAD_FAILED, request.name, {}, why.message);
-  if (request.version) owner_.Abandoned(request.version);
-  request.done(why);
+  context_.events.Emit(v1::Event::KIND_LOAD_FAILED, request.name, {}, why.message);
+  if (!request.version) return request.done(why);
+  owner_.Collect(request.version, [done = std::move(request.done), why]() mutable { done(why); });
 }
 
-void Loader::Release(const std::shared_ptr<Version>& version, Task then) {
-  version->phase = Phase::kLeaving;
-  scheduler_.Run(
-      Lane::kUpkeep, [last_reference = std::move(version->content)] { return Status(); },
-      [this, version, then = std::move(then)](const Status&) mutable {
-        Forget(version);
-        then();
-      });
+void Loader::Close() {
+  closed_ = true;
+  while (!requests_.empty()) Fail(requests_.begin()->first, ShuttingDown());
 }
 
-void Loader::Forget(const std::shared_ptr<Version>& version) {
-  std::erase(inventory_.versions, version);
-  for (const Id id : RequestsFor(nullptr)) {
-    const auto found = requests_.find(id);
-    if (found == requests_.end() || !found->second.inspection) continue;
-    if (const Status status = TryToAdmit(found->second); !status.ok()) Fail(id, status.error());
+void Loader::UpdateClaims(Version& version) {
+  std::vector<const Origin*> claims;
+  for (const auto& [name, model] : context_.inventory.models) {
+    if (model.version.get() == &version) claims.push_back(&model.origin);
   }
+  for (const auto& [id, request] : requests_) {
+    if (request.version.get() == &version && request.claiming) claims.push_back(&request.origin);
+  }
+  if (claims.empty()) return;
+  version.priority = INT32_MIN;
+  version.pinned = false;
+  for (SegmentState& state : version.segments) state.hot = false;
+  for (const Origin* claim : claims) {
+    version.priority = std::max(version.priority, claim->request.priority());
+    version.pinned |= claim->request.pin();
+    for (const size_t segment : claim->hot_segments) version.segments[segment].hot = true;
+  }
+  keeper_.Reconsider();
 }
 
-std::vector<Id> Loader::RequestsFor(const Version* version) const {
+std::vector<Id> Loader::RequestsFor(const Version& version) const {
   std::vector<Id> ids;
   for (const auto& [id, request] : requests_) {
-    if (request.version.get() == version) ids.push_back(id);
+    if (request.version.get() == &version) ids.push_back(id);
   }
   return ids;
 }

@@ -2,32 +2,37 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
+#include <vector>
 
-#include "daemon/catalog/events.h"
+#include "daemon/catalog/budget.h"
+#include "daemon/catalog/context.h"
 #include "daemon/catalog/inspection.h"
-#include "daemon/catalog/inventory.h"
-#include "daemon/catalog/scheduler.h"
+#include "daemon/catalog/keeper.h"
 
 namespace weightd::catalog {
 
-// Takes each request from a source to a warm version: inspect, admit, read. Requests for the same
-// files share one version, which is read once and cancelled only when none of them waits.
+// Takes each request from a source to a warm version: inspect, admit, read, verify, guarantee.
+// Requests for the same files share one version, which is read once, and cancelled only when none
+// of them waits.
 class Loader {
  public:
-  // An operator's load takes its name from whichever model has it. An attach never does.
-  enum class Intent : uint8_t { kReplace, kReuse };
+  enum class Intent : uint8_t {
+    kReplace,  // An operator's load takes its name from whichever model has it.
+    kReuse,    // An attach never does.
+    kRefresh,  // A model's own source, loaded again, unless the model was replaced meanwhile.
+  };
 
   struct Request {
     Id id = 0;
     Intent intent = Intent::kReplace;
+    Id loaded_by = 0;  // What becomes Model::loaded_by.
     Origin origin;
     std::string name;  // Empty until a derived one is known.
     Done<std::string> done;
-    std::optional<Inspection> inspection;  // Held while it waits for room.
-    std::shared_ptr<Version> version;      // Set once admitted.
+    std::shared_ptr<Version> version;  // Set once inspected.
     std::shared_ptr<memory::Job> verifying;
+    bool claiming = false;  // Its priority and guarantees are in force.
   };
 
   // The one who decides about names.
@@ -36,48 +41,56 @@ class Loader {
     virtual ~Owner() = default;
     // Gives a warm version its name, and returns that name.
     virtual Result<std::string> Bind(Request& request) = 0;
-    // A request for `version` failed, which may leave nobody who wants it.
-    virtual void Abandoned(const std::shared_ptr<Version>& version) = 0;
+    // A name or a request has let go of `version`, which may leave nobody who wants it.
+    virtual void Collect(const std::shared_ptr<Version>& version, Task then) = 0;
   };
 
-  Loader(Scheduler& scheduler, memory::Store& store, const Limits& limits, Inventory& inventory,
-         const Events& events, Owner& owner)
-      : scheduler_(scheduler),
-        store_(store),
-        limits_(limits),
-        inventory_(inventory),
-        events_(events),
-        owner_(owner) {}
+  Loader(Context& context, Budget& budget, Keeper& keeper, Owner& owner)
+      : context_(context), budget_(budget), keeper_(keeper), owner_(owner) {}
 
   Id Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
+  // Loads a model's source again, under its name and with its options.
+  Id Refresh(const Model& model, Done<std::string> done);
+  // Gives a model other options without looking at its source, which may be gone.
+  Id Amend(const Model& model, const v1::LoadRequest& load, Done<std::string> done);
   // Ends a request with `why`, unless it has ended.
   void Fail(Id id, const Error& why);
+  // Fails all requests, now and from now on.
+  void Close();
 
-  // Frees a version's memory on a lane, takes it off the budget, and then calls `then`.
-  void Release(const std::shared_ptr<Version>& version, Task then);
+  // Gives a version the strongest priority and all the guarantees of its names and requests. One
+  // that has neither keeps what it had, for the sake of its clients.
+  void UpdateClaims(Version& version);
 
   const std::map<Id, Request>& requests() const { return requests_; }
-  std::vector<Id> RequestsFor(const Version* version) const;
+  std::vector<Id> RequestsFor(const Version& version) const;
   static v1::Progress ProgressOf(const Request& request);
 
  private:
-  Status OnInspected(Request& request, Result<Inspection> inspection);
-  Status TryToAdmit(Request& request);
-  Result<Room> MeasureRoom() const;
-  void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source);
-  void OnRead(const std::shared_ptr<Version>& version, Result<std::shared_ptr<Content>> content);
-  void Finish(Id id);
-  void VerifyThenFinish(Request& request);
-  void Forget(const std::shared_ptr<Version>& version);
+  using Stage = void (Loader::*)(Request&);
 
-  Scheduler& scheduler_;
-  memory::Store& store_;
-  const Limits& limits_;
-  Inventory& inventory_;
-  const Events& events_;
+  Request& Enlist(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
+  Id Inspect(Request& request);
+  // A callback that goes on to `next`, or fails the request, unless that has ended.
+  Done<std::monostate> Then(Id id, Stage next);
+
+  Status Join(Request& request, Inspection inspection);
+  void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source,
+            std::vector<size_t> segments);
+  void OnRead(const std::shared_ptr<Version>& version, Result<std::shared_ptr<Content>> content);
+  void Verify(Request& request);
+  void MakeRoomForGuarantees(Request& request);
+  void Claim(Request& request);
+  void LockGuarantees(Request& request);
+  void Finish(Request& request);
+
+  Context& context_;
+  Budget& budget_;
+  Keeper& keeper_;
   Owner& owner_;
   std::map<Id, Request> requests_;
   Id last_id_ = 0;
+  bool closed_ = false;
 };
 
 v1::Progress Describe(v1::Progress::Stage stage, const memory::Job& job);

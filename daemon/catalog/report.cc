@@ -1,73 +1,196 @@
 #include "daemon/catalog/report.h"
 
+#include <algorithm>
+#include <array>
+
 #include "common/base/text.h"
+#include "common/os/host_memory.h"
 #include "common/os/process.h"
 #include "common/wire/descriptors.h"
+#include "daemon/memory/working_set.h"
 
 namespace weightd::catalog {
 namespace {
 
-void DescribeVersion(const Version& version, v1::Model& out) {
-  const Content& content = *version.content;
-  out.set_version(version.id);
-  out.set_format(content.checkpoint.format);
-  out.set_backing(version.backing);
-  out.set_tensor_count(content.checkpoint.tensors.size());
-  out.set_file_count(content.checkpoint.files.size());
-  out.set_bytes(content.checkpoint.Bytes());
-  out.set_huge_page_bytes(content.resident.huge_bytes);
-  for (const Note& note : content.resident.notes) *out.add_notes() = wire::Encode(note);
+constexpr size_t kMostSlices = 256;
+
+void Add(const Note& note, v1::Model& out) { *out.add_notes() = wire::Encode(note); }
+
+v1::Reason ReasonFor(const Version& version, size_t segment, const Keeper& keeper) {
+  const SegmentState& state = version.segments[segment];
+  if (!state.kept) {
+    if (version.overwritten_file || version.unreadable_since) return v1::REASON_STALE;
+    return keeper.held_back() ? v1::REASON_PRESSURE : v1::REASON_BUDGET;
+  }
+  if (state.hot) return v1::REASON_HOT;
+  if (version.pinned) return v1::REASON_PINNED;
+  if (version.is_copy()) return v1::REASON_COPY;
+  return state.heat.Recurs() ? v1::REASON_HEAT : v1::REASON_ROOM;
 }
 
-void DescribeClient(const Lease& lease, v1::Client& out) {
-  out.set_pid(lease.peer.process_id);
-  out.set_uid(lease.peer.user_id);
-  out.set_attached_seconds(
-      std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - lease.since).count());
+// Describes what is loaded as the catalog's thread sees it.
+class Drafter {
+ public:
+  Drafter(const Context& context, const Keeper& keeper) : context_(context), keeper_(keeper) {}
+
+  void DescribeModel(const std::string& name, const Model& model, v1::Model& out) const {
+    const v1::LoadRequest& request = model.origin.request;
+    out.set_name(name);
+    out.set_version(model.version_id);
+    out.set_backing(model.backing);
+    *out.mutable_source() = request.source();
+    out.set_backing_reason(model.origin.backing_reason);
+    out.set_path(ToUtf8(model.path.string()));
+    out.set_priority(request.priority());
+    *out.mutable_hot() = request.hot();
+    out.set_pinned(request.pin());
+    out.set_idle_timeout_seconds(model.IdleTimeout(context_.limits).count());
+    DescribeCheckpoint(*model.checkpoint, out);
+    for (const Note& note : model.origin.notes) Add(note, out);
+    if (!model.version) {
+      out.set_state(v1::Model::STATE_EVICTED);
+      return Add({"evicted",
+                  fmt::format("evicted {}; the next attach warms it again", model.evicted_because)},
+                 out);
+    }
+    if (model.watch.note) Add(*model.watch.note, out);
+    DescribeVersion(*model.version, out);
+    for (const auto& [id, lease] : model.version->leases) {
+      // A client is listed under the name that it used, for as long as that names this version.
+      const auto used = context_.inventory.models.find(lease.name);
+      const bool listed_there =
+          used != context_.inventory.models.end() && used->second.version == model.version;
+      if (lease.name == name || !listed_there) DescribeClient(lease, *out.add_clients());
+    }
+  }
+
+  void DescribeRetired(const Version& version, v1::Model& out) const {
+    out.set_name(version.last_name);
+    out.set_version(version.id);
+    out.set_backing(version.backing);
+    *out.mutable_source() = version.last_source;
+    out.set_priority(version.priority);
+    DescribeCheckpoint(*version.content->checkpoint, out);
+    DescribeVersion(version, out);
+    for (const auto& [id, lease] : version.leases) DescribeClient(lease, *out.add_clients());
+  }
+
+ private:
+  uint64_t SecondsSince(Clock::time_point then) const {
+    return std::chrono::duration_cast<std::chrono::seconds>(context_.scheduler.Now() - then)
+        .count();
+  }
+
+  static void DescribeCheckpoint(const formats::Checkpoint& checkpoint, v1::Model& out) {
+    out.set_format(checkpoint.format);
+    out.set_tensor_count(checkpoint.tensors.size());
+    out.set_file_count(checkpoint.files.size());
+    out.set_bytes(checkpoint.Bytes());
+  }
+
+  void DescribeClient(const Lease& lease, v1::Client& out) const {
+    out.set_pid(lease.peer.process_id);
+    out.set_uid(lease.peer.user_id);
+    out.set_attached_seconds(SecondsSince(lease.since));
+  }
+
+  void DescribeVersion(const Version& version, v1::Model& out) const {
+    out.set_state(v1::Model::STATE_SERVING);
+    out.set_kept_bytes(version.charged_bytes);
+    out.set_huge_page_bytes(version.content->resident.huge_bytes);
+    out.set_idle_seconds(version.leases.empty() ? SecondsSince(version.last_used) : 0);
+    for (const Note& note : version.content->resident.notes) Add(note, out);
+
+    std::array<uint64_t, v1::Reason_ARRAYSIZE> bytes_by_reason{};
+    for (size_t i = 0; i < version.segments.size(); ++i)
+      bytes_by_reason.at(ReasonFor(version, i, keeper_)) += version.BytesOf(i);
+    for (int reason = 0; reason < v1::Reason_ARRAYSIZE; ++reason) {
+      if (bytes_by_reason.at(reason) == 0) continue;
+      v1::Decision& decision = *out.add_decisions();
+      decision.set_reason(static_cast<v1::Reason>(reason));
+      decision.set_bytes(bytes_by_reason.at(reason));
+    }
+
+    if (version.overwritten_file) {
+      Add({"source",
+           *version.overwritten_file + " was overwritten in place: processes that map it see "
+                                       "changed weights, and attaching is refused",
+           "restart those; replace files by rename, or use --backing copy"},
+          out);
+    } else if (version.charged_bytes < out.bytes()) {
+      Add({"budget",
+           fmt::format("{} of {} is kept in memory; the rest is read when it is used",
+                       FormatSize(version.charged_bytes), FormatSize(out.bytes())),
+           keeper_.held_back()
+               ? "free memory on the host, or raise the cgroup's limit"
+               : "raise --budget or its --priority, or name what matters with --hot"},
+          out);
+    }
+  }
+
+  const Context& context_;
+  const Keeper& keeper_;
+};
+
+uint32_t Percent(uint64_t part, uint64_t whole) {
+  return part == 0 ? 0 : std::max(1U, static_cast<uint32_t>(part * 100 / whole));
 }
 
-void DescribeModel(const Inventory& inventory, const std::string& name, const Model& model,
-                   v1::Model& out) {
-  out.set_name(name);
-  *out.mutable_source() = model.origin.request.source();
-  out.set_backing_reason(model.origin.backing_reason);
-  out.set_path(ToUtf8(model.path.string()));
-  for (const Note& note : model.origin.notes) *out.add_notes() = wire::Encode(note);
-  DescribeVersion(*model.version, out);
-  for (const auto& [id, lease] : model.version->leases) {
-    // A client is listed under the name that it used, for as long as that names this version.
-    const auto used = inventory.models.find(lease.name);
-    const bool listed_there =
-        used != inventory.models.end() && used->second.version == model.version;
-    if (lease.name == name || !listed_there) DescribeClient(lease, *out.add_clients());
+void AddSlices(const memory::Image& image, std::span<const uint64_t> resident, v1::Model& out) {
+  const size_t count = std::min(kMostSlices, resident.size());
+  for (size_t slice = 0; slice < count; ++slice) {
+    uint64_t bytes = 0;
+    uint64_t resident_bytes = 0;
+    uint64_t locked_bytes = 0;
+    for (size_t i = slice * resident.size() / count; i < (slice + 1) * resident.size() / count;
+         ++i) {
+      bytes += image.segments()[i].range.bytes;
+      resident_bytes += resident[i];
+      if (image.IsLocked(i)) locked_bytes += image.segments()[i].range.bytes;
+    }
+    v1::Slice& added = *out.add_slices();
+    added.set_resident_percent(Percent(resident_bytes, bytes));
+    added.set_locked_percent(Percent(locked_bytes, bytes));
+    out.set_resident_bytes(out.resident_bytes() + resident_bytes);
+    out.set_locked_bytes(out.locked_bytes() + locked_bytes);
   }
 }
 
-void DescribeRetired(const Version& version, v1::Model& out) {
-  out.set_name(version.last_name);
-  *out.mutable_source() = version.last_source;
-  DescribeVersion(version, out);
-  for (const auto& [id, lease] : version.leases) DescribeClient(lease, *out.add_clients());
-}
-
-void AskKernel(const Content& content, v1::Model& out) {
-  out.set_locked_bytes(content.resident.image->LockedBytes());
-  out.set_resident_bytes(content.resident.image->ResidentBytes());
+void AskKernel(const Content* content, v1::Model& out) {
+  if (content == nullptr) return;
+  const memory::Image& image = content->image();
+  const memory::WorkingSet set = QueryWorkingSet(image, image.segments());
+  AddSlices(image, set.resident_bytes, out);
+  out.set_resident_estimated(set.estimated);
+  if (set.estimated &&
+      std::ranges::all_of(image.files(), &memory::Image::MappedFile::residency_visible)) {
+    Add({"residency", "so much of it is unlocked that its residency is sampled"}, out);
+  } else if (set.estimated) {
+    Add({"residency",
+         "the kernel hides the residency of files that the daemon does not own, so what is "
+         "not locked is a low estimate, and heat comes from hints alone",
+         "give the files to the daemon's user, or give the daemon CAP_FOWNER"},
+        out);
+  }
+  const uint64_t unlocked =
+      SubtractOrZero(std::min(out.kept_bytes(), out.bytes()), out.locked_bytes());
+  if (unlocked > 0 && image.was_refused_a_lock()) Add(memory::ExplainUnlocked(unlocked), out);
   for (v1::Client& client : *out.mutable_clients())
     client.set_command(os::ProcessName(client.pid()));
 }
 
 }  // namespace
 
-Result<StatusDraft> DraftStatus(const Inventory& inventory, const Loader& loader,
+Result<StatusDraft> DraftStatus(Context& context, const Keeper& keeper, const Loader& loader,
                                 std::string_view name) {
   const auto wanted = [&](const std::string& other) { return name.empty() || other == name; };
+  const Drafter drafter(context, keeper);
   StatusDraft draft;
   v1::GetStatusResponse& response = draft.response;
-  for (const auto& [model_name, model] : inventory.models) {
+  for (const auto& [model_name, model] : context.inventory.models) {
     if (!wanted(model_name)) continue;
-    DescribeModel(inventory, model_name, model, *response.add_models());
-    draft.contents.push_back(model.version->content);
+    drafter.DescribeModel(model_name, model, *response.add_models());
+    draft.contents.push_back(model.version ? model.version->content : nullptr);
   }
   for (const auto& [id, request] : loader.requests()) {
     if (!wanted(request.name)) continue;
@@ -76,13 +199,19 @@ Result<StatusDraft> DraftStatus(const Inventory& inventory, const Loader& loader
     *pending.mutable_source() = request.origin.request.source();
     *pending.mutable_progress() = Loader::ProgressOf(request);
   }
-  if (!name.empty() && response.loading().empty()) TRY(inventory.FindModel(name));
-  for (const auto& version : inventory.versions) {
-    if (!version->content || inventory.IsNamed(*version) || !wanted(version->last_name)) continue;
-    DescribeRetired(*version, *response.add_retired());
+  if (!name.empty() && response.loading().empty()) TRY(context.inventory.FindModel(name));
+  for (const auto& version : context.inventory.versions) {
+    const bool retired = version->content && context.inventory.AnyModelOf(*version) == nullptr &&
+                         loader.RequestsFor(*version).empty();
+    if (!retired || !wanted(version->last_name)) continue;
+    drafter.DescribeRetired(*version, *response.add_retired());
     draft.contents.push_back(version->content);
   }
-  response.set_used_bytes(inventory.ChargedBytes());
+  response.set_budget_bytes(context.limits.budget_bytes);
+  response.set_used_bytes(context.inventory.ChargedBytes());
+  response.mutable_pressure()->set_floor_bytes(context.limits.floor_bytes);
+  response.mutable_pressure()->set_withheld_bytes(keeper.withheld_bytes());
+  response.set_store_dir(ToUtf8(context.store.folder().path().string()));
   response.set_pid(os::ProcessId());
   response.set_daemon_version(WEIGHTD_VERSION);
   return draft;
@@ -90,9 +219,25 @@ Result<StatusDraft> DraftStatus(const Inventory& inventory, const Loader& loader
 
 v1::GetStatusResponse CompleteStatus(StatusDraft& draft) {
   auto content = draft.contents.begin();
-  for (v1::Model& model : *draft.response.mutable_models()) AskKernel(**content++, model);
-  for (v1::Model& model : *draft.response.mutable_retired()) AskKernel(**content++, model);
+  for (v1::Model& model : *draft.response.mutable_models()) AskKernel(content++->get(), model);
+  for (v1::Model& model : *draft.response.mutable_retired()) AskKernel(content++->get(), model);
+  if (const Result<os::HostMemory> memory = os::ReadHostMemory(); memory.ok()) {
+    draft.response.mutable_pressure()->set_available_bytes(memory->available);
+  }
   return std::move(draft.response);
+}
+
+v1::Segment DescribeSegment(const Version& version, size_t segment, const Keeper& keeper) {
+  const memory::Image& image = version.content->image();
+  const auto [file, range] = image.segments()[segment];
+  v1::Segment out;
+  out.set_file(file);
+  out.set_offset(range.offset);
+  out.set_bytes(range.bytes);
+  out.set_locked(image.IsLocked(segment));
+  out.set_reason(ReasonFor(version, segment, keeper));
+  out.set_heat(version.segments[segment].heat.Score());
+  return out;
 }
 
 }  // namespace weightd::catalog

@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/catalog/inventory.h"
+#include "daemon/catalog/context.h"
+#include "daemon/catalog/keeper.h"
 #include "daemon/catalog/loader.h"
 #include "weightd/v1/service.pb.h"
 
@@ -13,14 +14,18 @@ namespace weightd::catalog {
 
 struct StatusDraft {
   v1::GetStatusResponse response;
-  std::vector<std::shared_ptr<const Content>> contents;  // Of its models, then of its retired.
+  // Of its models, then of its retired. Null for an evicted model.
+  std::vector<std::shared_ptr<const Content>> contents;
 };
 
 // For the model or load called `name`, or for all if that is empty.
-Result<StatusDraft> DraftStatus(const Inventory& inventory, const Loader& loader,
+Result<StatusDraft> DraftStatus(Context& context, const Keeper& keeper, const Loader& loader,
                                 std::string_view name);
 
 // May block.
 v1::GetStatusResponse CompleteStatus(StatusDraft& draft);
+
+// All but its residency.
+v1::Segment DescribeSegment(const Version& version, size_t segment, const Keeper& keeper);
 
 }  // namespace weightd::catalog

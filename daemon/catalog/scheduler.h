@@ -19,10 +19,11 @@ using Done = absl::AnyInvocable<void(Result<T>)>;
 
 // Each lane has its own threads, so slow work in one never holds up another.
 enum class Lane : uint8_t {
-  kQuery,    // Answers status requests.
-  kInspect,  // Reads headers.
-  kBulk,     // Reads weights.
-  kUpkeep,   // Releases memory; one task at a time, in order.
+  kQuery,     // Answers status requests.
+  kInspect,   // Reads headers.
+  kBulk,      // Reads weights.
+  kPrefetch,  // Reads what clients are about to use.
+  kUpkeep,    // Samples, locks and releases memory; one task at a time, in order.
 };
 
 // One thread owns the catalog, which therefore has no locks. Whatever may block runs on a lane.

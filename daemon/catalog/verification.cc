@@ -41,17 +41,17 @@ void Judge(const memory::Comparison& comparison, const formats::Part& source, bo
 
 }  // namespace
 
-Result<Verification> Verify(const Content& content, std::span<const formats::Part> sources,
+Result<Verification> Verify(const Content& content, std::span<const formats::SourceFile> sources,
                             memory::Job& job) {
-  job.total_bytes = content.checkpoint.Bytes();
+  job.total_bytes = content.checkpoint->Bytes();
   std::vector<Verification::File> files(sources.size());
   TRY(ForEachInParallel(sources.size(), memory::CopyingThreads(), job, [&](size_t i) -> Status {
+    const formats::Part& source = sources[i].part;
     const os::File& served = content.resident.image->files()[i].file;
-    const os::FileIdentity& loaded = content.checkpoint.files[i].identity;
-    files[i].set_name(ToUtf8(sources[i].name));
+    const os::FileIdentity& loaded = content.checkpoint->files[i].identity;
+    files[i].set_name(ToUtf8(source.name));
     const Result<memory::Comparison> comparison =
-        Compare(served, loaded.bytes, sources[i].path, job)
-            .About(Printable(sources[i].path.string()));
+        Compare(served, loaded.bytes, source.path, job).About(Printable(source.path.string()));
     if (!comparison.ok()) {
       files[i].set_source(Verification::OUTCOME_DIFFERS);
       files[i].set_fault(comparison.error().message);
@@ -59,8 +59,7 @@ Result<Verification> Verify(const Content& content, std::span<const formats::Par
     }
     // A mapped file always equals itself, so only its identity shows that it was overwritten.
     const Result<os::FileIdentity> now = served.Identity();
-    Judge(*comparison, sources[i], content.resident.entry || (now.ok() && *now == loaded),
-          files[i]);
+    Judge(*comparison, source, content.is_copy() || (now.ok() && *now == loaded), files[i]);
     return {};
   }));
 

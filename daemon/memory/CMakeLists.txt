@@ -1,4 +1,5 @@
 weightd_layer(weightd_memory
-  SOURCES compare.cc copier.cc huge_warmer.cc image.cc job.cc load.cc store.cc
+  SOURCES compare.cc copier.cc extent.cc huge_warmer.cc image.cc job.cc load.cc prefetch.cc
+          room_gate.cc store.cc working_set.cc
   PUBLIC weightd_formats fmt::fmt Threads::Threads
-  PRIVATE OpenSSL::Crypto)
+  PRIVATE OpenSSL::Crypto spdlog::spdlog)

@@ -10,7 +10,7 @@
 namespace weightd::memory {
 namespace {
 
-struct alignas(os::kDirectAlignment) Piece {
+struct alignas(os::kDirectAlignment) Buffer {
   std::array<std::byte, 4 * kMiB> bytes;
 };
 
@@ -56,21 +56,21 @@ class Original {
  private:
   Result<os::File> file_;
   Result<os::File> direct_;
-  std::unique_ptr<Piece> piece_ = std::make_unique_for_overwrite<Piece>();
+  std::unique_ptr<Buffer> piece_ = std::make_unique_for_overwrite<Buffer>();
 };
 
 }  // namespace
 
 Result<Comparison> Compare(const os::File& served, uint64_t bytes,
                            const std::filesystem::path& source, Job& job) {
-  const auto piece = std::make_unique_for_overwrite<Piece>();
+  const auto piece = std::make_unique_for_overwrite<Buffer>();
   Original original(source);
   Sha256 hash;
   Comparison comparison;
   // The last piece is a short one, if need be an empty one, so that a longer source shows.
-  for (uint64_t offset = 0; offset <= bytes; offset += sizeof(Piece)) {
+  for (uint64_t offset = 0; offset <= bytes; offset += sizeof(Buffer)) {
     if (job.cancelled) return Fail(Code::kCancelled, "cancelled");
-    const auto part = std::span(piece->bytes).first(std::min(sizeof(Piece), bytes - offset));
+    const auto part = std::span(piece->bytes).first(std::min(sizeof(Buffer), bytes - offset));
     if (TRY(served.ReadAt(offset, part)) < part.size()) {
       return Fail(Code::kBadFile, "it was truncated after it was loaded; load the model again");
     }

@@ -6,67 +6,73 @@
 
 namespace weightd::memory {
 
-std::vector<Segment> CutIntoSegments(std::span<const uint64_t> file_sizes) {
-  std::vector<Segment> segments;
-  for (uint32_t file = 0; file < file_sizes.size(); ++file) {
-    for (uint64_t offset = 0; offset < file_sizes[file]; offset += kSegmentBytes) {
-      segments.push_back({file, {offset, std::min(kSegmentBytes, file_sizes[file] - offset)}});
-    }
-  }
-  return segments;
-}
-
-Result<std::unique_ptr<Image>> Image::Map(std::vector<os::File> files,
-                                          std::span<const uint64_t> sizes) {
+Result<std::unique_ptr<Image>> Image::Map(std::vector<os::File> files, Layout layout) {
   std::vector<MappedFile> mapped;
-  size_t first_segment = 0;
-  for (size_t i = 0; i < files.size(); ++i) {
-    os::Mapping mapping = TRY(os::Mapping::Map(files[i], sizes[i], os::Access::kRead));
+  for (os::File& file : files) {
+    const uint64_t bytes = layout.file_sizes()[mapped.size()];
+    os::Mapping mapping = TRY(os::Mapping::Map(file, bytes, os::Access::kRead));
     mapping.PreferHugePages();
-    const os::Medium medium = files[i].medium();
-    mapped.push_back({std::move(files[i]), std::move(mapping), medium, first_segment});
-    first_segment += DivideUp(sizes[i], kSegmentBytes);
+    const os::Medium medium = file.medium();
+    const bool visible = os::IsResidencyVisible(file, bytes);
+    mapped.push_back({std::move(file), std::move(mapping), medium, visible});
   }
-  return std::unique_ptr<Image>(new Image(std::move(mapped), CutIntoSegments(sizes)));
+  return std::unique_ptr<Image>(new Image(std::move(mapped), std::move(layout)));
 }
 
 Status Image::Populate(size_t segment) {
-  TRY(MappingOf(segment).Populate(segments_[segment].range));
-  State cold = State::kCold;
-  states_[segment].compare_exchange_strong(cold, State::kWarm);
+  TRY(MappingOf(segment).Populate(segments()[segment].range));
+  Observe(segment, true);
   return {};
 }
 
 Status Image::Lock(size_t segment) {
-  TRY(MappingOf(segment).Lock(segments_[segment].range));
-  states_[segment] = State::kLocked;
-  return {};
-}
-
-uint64_t Image::LockedBytes() const {
-  uint64_t locked = 0;
-  for (size_t i = 0; i < segments_.size(); ++i) {
-    if (IsLocked(i)) locked += segments_[i].range.bytes;
+  Status locked = MappingOf(segment).Lock(segments()[segment].range);
+  if (locked.ok()) {
+    states_[segment] = State::kLocked;
+  } else {
+    refused_ = true;
   }
   return locked;
 }
 
-uint64_t Image::ResidentBytes() const {
-  uint64_t resident = 0;
-  for (size_t i = 0; i < segments_.size(); ++i) {
-    const Range range = segments_[i].range;
-    const Result<uint64_t> bytes = IsLocked(i) ? range.bytes : MappingOf(i).ResidentBytes(range);
-    if (bytes.ok()) resident += *bytes;
-  }
-  return resident;
+void Image::Release(size_t segment) {
+  const auto [file, range] = segments()[segment];
+  // What is let go may be evicted at any moment, so clients should not count on it.
+  if (states_[segment].exchange(State::kCold) == State::kLocked) MappingOf(segment).Unlock(range);
+  // Our entries would make the kernel think it used, but may be all that shows us it is there.
+  if (files_[file].residency_visible) MappingOf(segment).Forget(range);
 }
 
-std::vector<Range> Image::WarmRanges(size_t file) const {
+void Image::Discard() {
+  for (std::atomic<State>& state : states_) state = State::kCold;
+  for (const MappedFile& mapped : files_) {
+    const Range whole{0, mapped.mapping.size()};
+    mapped.mapping.Unlock(whole);
+    mapped.mapping.Forget(whole);
+    mapped.file.DropFromCache({0, RoundUp(whole.bytes, os::kHugePageBytes)});
+  }
+}
+
+uint64_t Image::LockedBytes() const {
+  uint64_t locked = 0;
+  for (size_t i = 0; i < segments().size(); ++i) {
+    if (IsLocked(i)) locked += segments()[i].range.bytes;
+  }
+  return locked;
+}
+
+void Image::Observe(size_t segment, bool warm) {
+  State before = warm ? State::kCold : State::kWarm;
+  states_[segment].compare_exchange_strong(before, warm ? State::kWarm : State::kCold);
+}
+
+std::vector<Range> Image::WarmRanges(uint32_t file) const {
   std::vector<Range> ranges;
-  for (size_t i = files_[file].first_segment; i < segments_.size() && segments_[i].file == file;
-       ++i) {
+  for (size_t i =
+           std::ranges::lower_bound(segments(), file, {}, &Extent::file) - segments().begin();
+       i < segments().size() && segments()[i].file == file; ++i) {
     if (states_[i] == State::kCold) continue;
-    const Range range = segments_[i].range;
+    const Range range = segments()[i].range;
     if (!ranges.empty() && ranges.back().end() == range.offset) {
       ranges.back().bytes += range.bytes;
     } else {
@@ -86,9 +92,9 @@ Result<uint64_t> Image::HugeBytes() const {
 
 uint64_t Image::HugeCapacity() const {
   uint64_t capacity = 0;
-  for (size_t i = 0; i < segments_.size(); ++i) {
+  for (size_t i = 0; i < segments().size(); ++i) {
     if (states_[i] == State::kCold) continue;
-    capacity += RoundDown(segments_[i].range.bytes, os::kHugePageBytes);
+    capacity += RoundDown(segments()[i].range.bytes, os::kHugePageBytes);
   }
   return capacity;
 }

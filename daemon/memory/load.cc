@@ -1,13 +1,14 @@
 #include "daemon/memory/load.h"
 
 #include <mutex>
+#include <numeric>
 #include <optional>
 
 #include "common/base/text.h"
-#include "common/os/host_memory.h"
 #include "common/os/process.h"
 #include "daemon/memory/copier.h"
 #include "daemon/memory/huge_warmer.h"
+#include "daemon/memory/room_gate.h"
 
 namespace weightd::memory {
 namespace {
@@ -16,23 +17,6 @@ using formats::SourceFile;
 
 std::string PathOf(const SourceFile& file) { return Printable(file.part.path.string()); }
 
-std::vector<uint64_t> SizesOf(std::span<const SourceFile> files) {
-  std::vector<uint64_t> sizes;
-  for (const SourceFile& file : files) sizes.push_back(file.identity.bytes);
-  return sizes;
-}
-
-// Admission looked before the load began, but other processes take memory too, and past a cgroup's
-// limit the kernel answers with the OOM killer and not with an error.
-Status RequireRoom(uint64_t bytes, uint64_t floor_bytes) {
-  const uint64_t available = TRY(os::ReadHostMemory()).available;
-  if (available >= floor_bytes + bytes) return {};
-  return Fail(Code::kNoRoom,
-              "memory ran short during the load: {} is available, and {} must stay so; free some "
-              "memory and try again",
-              FormatSize(available), FormatSize(floor_bytes));
-}
-
 Status RequireUnchanged(std::span<const SourceFile> sources, std::span<const os::File> files) {
   for (size_t i = 0; i < files.size(); ++i) {
     const os::FileIdentity now = TRY(files[i].Identity().About(PathOf(sources[i])));
@@ -40,38 +24,6 @@ Status RequireUnchanged(std::span<const SourceFile> sources, std::span<const os:
     return Fail(Code::kBadFile, "{}: it was {} while being loaded; try again once it is complete",
                 PathOf(sources[i]),
                 now.bytes < sources[i].identity.bytes ? "truncated" : "modified");
-  }
-  return {};
-}
-
-Note ExplainUnlocked(uint64_t unlocked_bytes, const Error& cause) {
-  const std::optional<uint64_t> limit = os::LockLimit();
-  return {
-      "locking",
-      fmt::format("{} is not locked, so the kernel may evict it: {}", FormatSize(unlocked_bytes),
-                  limit ? fmt::format("the lock limit (RLIMIT_MEMLOCK) is {}", FormatSize(*limit))
-                        : cause.message),
-      "start weightd with `ulimit -l unlimited`, LimitMEMLOCK=infinity or CAP_IPC_LOCK"};
-}
-
-// Warms and locks every segment. A refusal to lock is a note, not a failure.
-Status WarmAndLock(const LoadOrder& order, Resident& resident,
-                   const std::function<Status(size_t)>& warm) {
-  Image& image = *resident.image;
-  std::once_flag first_refusal;
-  std::optional<Error> refusal;
-  TRY(ForEachInParallel(
-      image.segments().size(), kFaultingThreads, order.job, [&](size_t segment) -> Status {
-        const SourceFile& file = order.source.checkpoint.files[image.segments()[segment].file];
-        TRY(warm(segment).About(PathOf(file)));
-        if (const Status locked = image.Lock(segment); !locked.ok()) {
-          std::call_once(first_refusal, [&] { refusal = locked.error(); });
-        }
-        return {};
-      }));
-  if (refusal) {
-    resident.notes.push_back(
-        ExplainUnlocked(order.source.checkpoint.Bytes() - image.LockedBytes(), *refusal));
   }
   return {};
 }
@@ -101,14 +53,17 @@ Result<Copies> CopyFiles(const LoadOrder& order, std::span<const SourceFile> sou
     copiers.push_back(TRY(Copier::Begin(files[i], source.identity.bytes, folder / source.part.name)
                               .About(PathOf(source))));
   }
-  const std::vector<Segment> segments = CutIntoSegments(SizesOf(sources));
-  TRY(ForEachInParallel(segments.size(), CopyingThreads(), order.job, [&](size_t index) -> Status {
-    const auto [file, range] = segments[index];
-    TRY(RequireRoom(range.bytes, order.floor_bytes).About(PathOf(sources[file])));
-    TRY(copiers[file]->Copy(range).About(PathOf(sources[file])));
-    done_bytes += range.bytes;
-    return {};
-  }));
+  const Layout layout = LayoutOf(sources);
+  RoomGate gate(order.floor_bytes);
+  TRY(ForEachInParallel(layout.segments().size(), CopyingThreads(), order.job,
+                        [&](size_t i) -> Status {
+                          const uint32_t file = layout.segments()[i].file;
+                          const Range range = layout.segments()[i].range;
+                          TRY(gate.Pass(range.bytes, [&] { return copiers[file]->Copy(range); })
+                                  .About(PathOf(sources[file])));
+                          done_bytes += range.bytes;
+                          return {};
+                        }));
   TRY(RequireUnchanged(sources, files));
 
   Copies copies;
@@ -139,21 +94,47 @@ Note ExplainSmallCopy(uint64_t small_bytes, const std::optional<Error>& cause, c
 
 }  // namespace
 
-Result<Resident> LoadMapped(const LoadOrder& order) {
+Layout LayoutOf(std::span<const SourceFile> files) {
+  std::vector<uint64_t> sizes;
+  for (const SourceFile& file : files) sizes.push_back(file.identity.bytes);
+  return Layout(std::move(sizes));
+}
+
+Note ExplainUnlocked(uint64_t bytes) {
+  const std::optional<uint64_t> limit = os::LockLimit();
+  return {"locking",
+          fmt::format("{} is not locked, so the kernel may evict it until the next sweep: {}",
+                      FormatSize(bytes),
+                      limit ? "the lock limit (RLIMIT_MEMLOCK) is " + FormatSize(*limit)
+                            : "the kernel refused"),
+          "start weightd with `ulimit -l unlimited`, LimitMEMLOCK=infinity or CAP_IPC_LOCK"};
+}
+
+Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segments) {
   const std::span<const SourceFile> sources = order.source.checkpoint.files;
   std::vector<os::File> files;
   for (size_t i = 0; i < sources.size(); ++i) {
     files.push_back(TRY(order.source.files[i].Reopen().About(PathOf(sources[i]))));
   }
   Resident resident{
-      .image = TRY(Image::Map(std::move(files), SizesOf(sources)).About(PathOf(sources.front())))};
-  HugeWarmer warmer(*resident.image);
-  TRY(WarmAndLock(order, resident, [&](size_t segment) -> Status {
-    const uint64_t bytes = resident.image->segments()[segment].range.bytes;
-    TRY(RequireRoom(bytes, order.floor_bytes));
-    TRY(warmer.Warm(segment));
-    order.job.done_bytes += bytes;
-    return {};
+      .image = TRY(Image::Map(std::move(files), LayoutOf(sources)).About(PathOf(sources.front())))};
+  Image& image = *resident.image;
+  HugeWarmer warmer(image);
+  RoomGate gate(order.floor_bytes);
+  std::mutex mutex;
+  TRY(ForEachInParallel(segments.size(), kFaultingThreads, order.job, [&](size_t i) -> Status {
+    const size_t segment = segments[i];
+    const Extent extent = image.segments()[segment];
+    Status warmed = gate.Pass(extent.range.bytes, [&]() -> Status {
+      TRY(warmer.Warm(segment));
+      (void)image.Lock(segment);  // Status shows a refusal, and the sweep makes up for it.
+      const std::scoped_lock lock(mutex);
+      resident.kept.push_back(segment);
+      return {};
+    });
+    order.job.done_bytes += extent.range.bytes;
+    const bool left_for_later = !warmed.ok() && warmed.error().code == Code::kNoRoom;
+    return left_for_later ? Status() : std::move(warmed).About(PathOf(sources[extent.file]));
   }));
   TRY(RequireUnchanged(sources, order.source.files));
   if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {
@@ -171,9 +152,12 @@ Result<Resident> LoadCopy(const LoadOrder& order, Store& store) {
   Copies copies =
       TRY(CopyFiles(order, checkpoint.files, order.source.files, folder, order.job.done_bytes));
 
-  resident.image = TRY(Image::Map(std::move(copies.files), SizesOf(checkpoint.files)));
-  TRY(WarmAndLock(order, resident,
-                  [&](size_t segment) { return resident.image->Populate(segment); }));
+  resident.image = TRY(Image::Map(std::move(copies.files), LayoutOf(checkpoint.files)));
+  resident.kept.resize(resident.image->segments().size());
+  std::iota(resident.kept.begin(), resident.kept.end(), 0);
+  TRY(ForEachInParallel(resident.kept.size(), CopyingThreads(), order.job, [&](size_t segment) {
+    return resident.image->Lock(segment).ok() ? Status() : resident.image->Populate(segment);
+  }));
   TRY(resident.entry->Commit());
 
   if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -19,7 +20,8 @@ struct Resident {
   std::unique_ptr<Store::Entry> entry;  // Null unless it is a copy.
   std::unique_ptr<Image> image;
   uint64_t huge_bytes = 0;
-  std::vector<Note> notes;  // What was not to be had, and how to get it.
+  std::vector<size_t> kept;  // The segments that were warmed, and locked if that was allowed.
+  std::vector<Note> notes;   // What was not to be had, and how to get it.
 };
 
 struct LoadOrder {
@@ -29,8 +31,14 @@ struct LoadOrder {
   Job& job;
 };
 
-// A failure or a cancellation leaves nothing behind.
-Result<Resident> LoadMapped(const LoadOrder& order);
+Layout LayoutOf(std::span<const formats::SourceFile> files);
+
+// A failure or a cancellation leaves nothing behind. LoadMapped warms only `segments`, and fewer if
+// memory runs short.
+Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segments);
 Result<Resident> LoadCopy(const LoadOrder& order, Store& store);
+
+// Why `bytes` that should be locked are not, and the remedy.
+Note ExplainUnlocked(uint64_t bytes);
 
 }  // namespace weightd::memory

@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/wire/descriptors.h"
+#include "daemon/memory/working_set.h"
 
 namespace weightd::server {
 namespace {
@@ -12,12 +13,16 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint32_t kDefaultPageSize = 1000;
+constexpr uint32_t kMostSegments = 16384;
 constexpr size_t kPageBytes = kMiB;
 constexpr size_t kMaxQueuedEvents = 65536;
 constexpr auto kProgressPeriod = 50ms;
 constexpr auto kCancellationPeriod = 250ms;
 
-// A token is "VERSION:POSITION".
+std::string PageToken(std::string_view version, size_t position) {
+  return fmt::format("{}:{}", version, position);
+}
+
 Result<size_t> PositionOf(std::string_view token, std::string_view version) {
   if (token.empty()) return size_t{0};
   const size_t colon = token.find(':');
@@ -30,6 +35,20 @@ Result<size_t> PositionOf(std::string_view token, std::string_view version) {
     return Fail(Code::kConflict, "the model was replaced since the last page; list it again");
   }
   return size_t{*position};
+}
+
+// For tensors and segments alike. Nothing of an evicted model is resident.
+template <typename Items, typename Page>
+void AddResidency(const catalog::Snapshot& snapshot, Items& items, Page& page) {
+  std::vector<memory::Extent> extents;
+  for (auto& item : items) {
+    item.set_resident_bytes(0);
+    extents.push_back({item.file(), {item.offset(), item.bytes()}});
+  }
+  if (!snapshot.content) return;
+  const memory::WorkingSet set = QueryWorkingSet(snapshot.content->image(), extents);
+  for (int i = 0; i < items.size(); ++i) items[i].set_resident_bytes(set.resident_bytes[i]);
+  page.set_resident_estimated(set.estimated);
 }
 
 // Carries events from the loop, which must never wait, to a watcher, which may be slow.
@@ -85,7 +104,7 @@ Result<v1::GetStatusResponse> Api::GetStatus(const v1::GetStatusRequest& request
 
 Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& request) {
   const catalog::Snapshot snapshot = TRY(Find(request.name()));
-  const std::vector<formats::Tensor>& tensors = snapshot.content->checkpoint.tensors;
+  const std::vector<formats::Tensor>& tensors = snapshot.checkpoint->tensors;
   uint32_t wanted = request.page_size() != 0 ? request.page_size() : kDefaultPageSize;
   size_t bytes = 0;
   v1::ListTensorsResponse page;
@@ -93,19 +112,35 @@ Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& r
        ++i) {
     if (!request.glob().empty() && !MatchesGlob(request.glob(), tensors[i].name)) continue;
     if (wanted-- == 0 || bytes >= kPageBytes) {
-      page.set_next_page_token(fmt::format("{}:{}", snapshot.version, i));
+      page.set_next_page_token(PageToken(snapshot.version, i));
       break;
     }
     v1::Tensor& tensor = *page.add_tensors();
     wire::Encode(tensors[i], tensor);
     bytes += tensor.ByteSizeLong();
   }
+  if (request.residency()) AddResidency(snapshot, *page.mutable_tensors(), page);
+  return page;
+}
+
+Result<v1::ListSegmentsResponse> Api::ListSegments(const v1::ListSegmentsRequest& request) {
+  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const size_t first = TRY(PositionOf(request.page_token(), snapshot.version));
+  const size_t count =
+      request.page_size() != 0 ? std::min(request.page_size(), kMostSegments) : kDefaultPageSize;
+  v1::ListSegmentsResponse page =
+      loop_.Call([&] { return catalog_.DescribeSegments(snapshot.version, first, count + 1); });
+  if (std::cmp_greater(page.segments_size(), count)) {
+    page.mutable_segments()->RemoveLast();
+    page.set_next_page_token(PageToken(snapshot.version, first + count));
+  }
+  AddResidency(snapshot, *page.mutable_segments(), page);
   return page;
 }
 
 Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& request) {
   const catalog::Snapshot snapshot = TRY(Find(request.name()));
-  const formats::Checkpoint& checkpoint = snapshot.content->checkpoint;
+  const formats::Checkpoint& checkpoint = *snapshot.checkpoint;
   v1::GetMetadataResponse response;
   for (const formats::SourceFile& file : checkpoint.files) {
     *response.add_files() = wire::Encode(file);
@@ -130,7 +165,7 @@ Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stre
 
 Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
-  catalog::Id load = 0;  // Only the loop touches it.
+  catalog::Id load = 0;
   auto outcome = Begin<v1::GetStatusResponse>([&](auto done) {
     load = catalog_.Load(request, [this, done = std::move(done)](Result<std::string> name) mutable {
       // Reporting at once describes this load's model, whatever happens to its name next.
@@ -148,9 +183,10 @@ Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>&
   } while (outcome.wait_for(kProgressPeriod) != std::future_status::ready);
 
   const v1::Model model = TRY(outcome.get()).models(0);
+  const uint64_t warmed = std::min(model.bytes(), model.kept_bytes());
   response.mutable_progress()->set_stage(v1::Progress::STAGE_READING);
-  response.mutable_progress()->set_done_bytes(model.bytes());
-  response.mutable_progress()->set_total_bytes(model.bytes());
+  response.mutable_progress()->set_done_bytes(warmed);
+  response.mutable_progress()->set_total_bytes(warmed);
   stream.write(response);
   *response.mutable_model() = model;
   stream.write(response);
@@ -176,6 +212,69 @@ Status Api::Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResp
   *response.mutable_result() = TRY(outcome.get());
   stream.write(response);
   return {};
+}
+
+Result<catalog::Snapshot> Api::Warm(const std::string& name,
+                                    const std::function<bool()>& cancelled) {
+  v1::AttachRequest request;
+  request.set_name(name);
+  catalog::Id load = 0;
+  auto warm =
+      Begin<std::string>([&](auto done) { load = catalog_.Prepare(request, std::move(done)); });
+  while (warm.wait_for(kCancellationPeriod) != std::future_status::ready) {
+    if (cancelled()) loop_.Call([&] { catalog_.Cancel(load); });
+  }
+  TRY(warm.get());
+  return Find(name);
+}
+
+Result<v1::PrefetchResponse> Api::Prefetch(const v1::PrefetchRequest& request,
+                                           const std::function<bool()>& cancelled) {
+  const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
+  catalog::Snapshot snapshot =
+      TRY(request.wait() ? Warm(request.name(), cancelled) : Find(request.name()));
+  snapshot.content.reset();
+  std::vector<memory::Extent> extents = TRY(catalog::SelectTensors(
+      *snapshot.checkpoint, {request.tensors().begin(), request.tensors().end()}));
+  v1::PrefetchResponse response;
+  response.set_tensor_count(extents.size());
+  for (const memory::Extent& extent : extents)
+    response.set_bytes(response.bytes() + extent.range.bytes);
+
+  if (!request.wait()) {
+    v1::AttachRequest warm;
+    warm.set_name(request.name());
+    loop_.Call([&] {
+      catalog_.Prepare(warm, [this, version = snapshot.version,
+                              extents = std::move(extents)](const Result<std::string>&) mutable {
+        catalog_.Hint(version, std::move(extents));
+      });
+    });
+    return response;
+  }
+  const auto job = std::make_shared<memory::Job>();
+  auto cold = Begin<uint64_t>([&](auto done) {
+    catalog_.Prefetch(snapshot.version, std::move(extents), job, std::move(done));
+  });
+  while (cold.wait_for(kCancellationPeriod) != std::future_status::ready)
+    job->cancelled = cancelled();
+  response.set_cold_bytes(TRY(cold.get()));
+  return response;
+}
+
+Result<v1::EvictResponse> Api::Evict(const v1::EvictRequest& request) {
+  v1::EvictResponse response;
+  response.set_freed_bytes(TRY(
+      Begin<uint64_t>([&](auto done) { catalog_.Evict(request.name(), std::move(done)); }).get()));
+  return response;
+}
+
+Result<v1::PinResponse> Api::Pin(const v1::PinRequest& request) {
+  const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
+  TRY(Begin<std::string>([&](auto done) {
+        catalog_.Pin(request.name(), request.pin(), std::move(done));
+      }).get());
+  return v1::PinResponse();
 }
 
 }  // namespace weightd::server

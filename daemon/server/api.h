@@ -27,20 +27,26 @@ class Api {
 
   Result<v1::GetStatusResponse> GetStatus(const v1::GetStatusRequest& request);
   Result<v1::ListTensorsResponse> ListTensors(const v1::ListTensorsRequest& request);
+  Result<v1::ListSegmentsResponse> ListSegments(const v1::ListSegmentsRequest& request);
   Result<v1::GetMetadataResponse> GetMetadata(const v1::GetMetadataRequest& request);
   Status Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stream);
 
   Status Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream);
   Result<v1::UnloadResponse> Unload(const v1::UnloadRequest& request);
   Status Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResponse>& stream);
+  Result<v1::PrefetchResponse> Prefetch(const v1::PrefetchRequest& request,
+                                        const std::function<bool()>& cancelled);
+  Result<v1::EvictResponse> Evict(const v1::EvictRequest& request);
+  Result<v1::PinResponse> Pin(const v1::PinRequest& request);
 
  private:
-  // Calls `start` on the loop with a catalog::Done<T>, and promises what that is given.
+  // Calls `start` on the loop with a catalog::Done<T>, and promises what that is given. `start` has
+  // returned by the time this does, so it may refer to the caller's variables.
   template <typename T, typename Start>
   std::future<Result<T>> Begin(Start start) {
     std::promise<Result<T>> promise;
     std::future<Result<T>> result = promise.get_future();
-    loop_.Post([start = std::move(start), promise = std::move(promise)]() mutable {
+    loop_.Call([&] {
       start([promise = std::move(promise)](Result<T> value) mutable {
         promise.set_value(std::move(value));
       });
@@ -55,6 +61,8 @@ class Api {
   static Result<Seat> TakeSeat(Seats& seats, std::string_view what);
 
   Result<catalog::Snapshot> Find(const std::string& name);
+  // As Find, after warming the model if it is evicted.
+  Result<catalog::Snapshot> Warm(const std::string& name, const std::function<bool()>& cancelled);
 
   EventLoop& loop_;
   catalog::Catalog& catalog_;

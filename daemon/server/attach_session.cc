@@ -30,6 +30,13 @@ Error Gone() { return Fail(Code::kUnavailable, "the connection ended"); }
 
 std::string Framed(const v1::DaemonFrame& frame) { return Frame(frame.SerializeAsString()); }
 
+std::vector<memory::Extent> ExtentsOf(const v1::Prefetch& request) {
+  std::vector<memory::Extent> extents;
+  for (const v1::FileRange& range : request.ranges())
+    extents.push_back({range.file(), {range.offset(), range.bytes()}});
+  return extents;
+}
+
 struct FileBatch {
   std::string frame;
   std::vector<os::File> files;
@@ -41,8 +48,8 @@ Result<FileBatch> ShareFiles(const catalog::Content& content, size_t first) {
   v1::DaemonFrame frame;
   for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, image.files().size()); ++i) {
     v1::Files::Entry& entry = *frame.mutable_files()->add_entries();
-    *entry.mutable_file() = wire::Encode(content.checkpoint.files[i]);
-    for (const Range range : image.WarmRanges(i)) {
+    *entry.mutable_file() = wire::Encode(content.checkpoint->files[i]);
+    for (const Range range : image.WarmRanges(static_cast<uint32_t>(i))) {
       v1::ByteRange& resident = *entry.add_resident();
       resident.set_offset(range.offset);
       resident.set_bytes(range.bytes);
@@ -96,6 +103,8 @@ void AttachSession::End() {
   send_timer_.cancel();
   // A worker that timed out will try again, and should find its load further along.
   if (!load_outlives_us_) catalog_.Cancel(load_);
+  job_->cancelled = true;
+  attachment_.reset();
   if (lease_ != 0) catalog_.Detach(lease_);
   if (on_end_) std::exchange(on_end_, {})();
 }
@@ -141,53 +150,91 @@ Status AttachSession::Handle(const std::string& payload) {
     return Fail(Code::kProtocol, "that frame is not a weightd.v1.ClientFrame");
   }
   if (frame.has_cancel()) {
-    cancelled_ = true;
+    job_->cancelled = true;
     catalog_.Cancel(load_);
+  } else if (frame.has_prefetch() && lease_ != 0) {
+    catalog_.Hint(leased_version_, ExtentsOf(frame.prefetch()));
+  } else if (frame.has_prefetch()) {
+    TRY(Ask());
+    Spawn(ServePrefetch(std::move(*frame.mutable_prefetch())));
+  } else if (frame.has_attach()) {
+    TRY(Ask());
+    if (frame.attach().protocol() == 0) {
+      return Fail(Code::kProtocol, "the request gives no protocol; this daemon speaks {}",
+                  kAttachProtocol);
+    }
+    Spawn(Serve(std::move(*frame.mutable_attach())));
   }
-  if (!frame.has_attach()) return {};
-  if (std::exchange(has_asked_, true)) {
-    return Fail(Code::kProtocol, "a connection serves one attach; open another for the next");
-  }
-  if (frame.attach().protocol() == 0) {
-    return Fail(Code::kProtocol, "the request gives no protocol; this daemon speaks {}",
-                kAttachProtocol);
-  }
-  read_deadline_.cancel();
-  Spawn(Serve(std::move(*frame.mutable_attach())));
   return {};
+}
+
+Status AttachSession::Ask() {
+  read_deadline_.cancel();
+  if (!std::exchange(has_asked_, true)) return {};
+  return Fail(Code::kProtocol,
+              "a connection serves one attach or prefetch; open another for the next");
+}
+
+void AttachSession::Answer(Status outcome) {
+  answer_ = std::move(outcome);
+  if (!mid_frame_) send_timer_.cancel();
+}
+
+// Sends progress until the catalog has answered.
+AttachSession::Async<Status> AttachSession::AwaitAnswer() {
+  while (!answer_) {
+    v1::DaemonFrame frame;
+    *frame.mutable_progress() =
+        catalog_.ProgressOf(load_).value_or(catalog::Describe(v1::Progress::STAGE_READING, *job_));
+    const std::string bytes = Framed(frame);
+    if (Status sent = co_await Send(bytes); !sent.ok()) co_return sent;
+    if (answer_) break;
+    send_timer_.expires_after(kProgressPeriod);
+    co_await send_timer_.async_wait(kAwait);
+  }
+  co_return *answer_;
+}
+
+AttachSession::Async<Status> AttachSession::ServePrefetch(v1::Prefetch request) {
+  catalog_.Prefetch(request.version(), ExtentsOf(request), job_,
+                    [weak = weak_from_this()](const Result<uint64_t>& cold) {
+                      if (const auto self = weak.lock())
+                        self->Answer(cold.ok() ? Status() : cold.error());
+                    });
+  if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
+  v1::DaemonFrame frame;
+  frame.mutable_prefetched();
+  const std::string last = Framed(frame);
+  Status sent = co_await Send(last);
+  End();
+  co_return sent;
 }
 
 AttachSession::Async<Status> AttachSession::Serve(v1::AttachRequest request) {
   if (!socket_.is_open()) co_return Gone();
-  if (cancelled_) co_return Fail(Code::kCancelled, "the attach was cancelled");
-  load_outlives_us_ = request.has_load();
-  load_ = catalog_.Prepare(request, [weak = weak_from_this()](Result<std::string> name) {
-    if (const auto self = weak.lock()) {
-      self->loaded_ = std::move(name);
-      if (!self->mid_frame_) self->send_timer_.cancel();
-    }
+  if (job_->cancelled) co_return Fail(Code::kCancelled, "the attach was cancelled");
+  load_outlives_us_ = request.has_load() || catalog_.Find(request.name()).ok();
+  load_ = catalog_.Prepare(request, [weak = weak_from_this()](const Result<std::string>& name) {
+    const auto self = weak.lock();
+    if (!self || !self->socket_.is_open()) return;
+    // At once, before anything can evict the model again.
+    Result<catalog::Attachment> attachment =
+        name.ok() ? self->catalog_.Attach(*name, self->peer_) : name.error();
+    if (!attachment.ok()) return self->Answer(attachment.error());
+    self->lease_ = attachment->lease;
+    self->leased_version_ = attachment->snapshot.version;
+    self->attachment_ = *std::move(attachment);
+    self->Answer({});
   });
-  while (!loaded_) {
-    v1::DaemonFrame frame;
-    *frame.mutable_progress() = catalog_.ProgressOf(load_).value_or(v1::Progress());
-    const std::string bytes = Framed(frame);
-    if (Status sent = co_await Send(bytes); !sent.ok()) co_return sent;
-    if (loaded_) break;
-    send_timer_.expires_after(kProgressPeriod);
-    co_await send_timer_.async_wait(kAwait);
-  }
-  if (!loaded_->ok()) co_return loaded_->error();
-  co_return co_await SendModel(**loaded_);
+  if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
+  if (!attachment_) co_return Gone();
+  catalog::Attachment attachment = *std::exchange(attachment_, {});
+  co_return co_await SendModel(std::move(attachment));
 }
 
-AttachSession::Async<Status> AttachSession::SendModel(std::string name) {
-  if (!socket_.is_open()) co_return Gone();
-  const Result<catalog::Attachment> attachment = catalog_.Attach(name, peer_);
-  if (!attachment.ok()) co_return attachment.error();
-  lease_ = attachment->lease;
-  const catalog::Content& content = *attachment->snapshot.content;
-
-  for (size_t first = 0; first < content.checkpoint.files.size(); first += kMaxFilesPerFrame) {
+AttachSession::Async<Status> AttachSession::SendModel(catalog::Attachment attachment) {
+  const catalog::Content& content = *attachment.snapshot.content;
+  for (size_t first = 0; first < content.checkpoint->files.size(); first += kMaxFilesPerFrame) {
     if (first > 0) {
       if (Status drained = co_await AwaitDrain(); !drained.ok()) co_return drained;
     }
@@ -198,9 +245,9 @@ AttachSession::Async<Status> AttachSession::SendModel(std::string name) {
   if (Status sent = co_await Send(content.attach_frames); !sent.ok()) co_return sent;
 
   v1::DaemonFrame frame;
-  frame.mutable_attached()->set_name(name);
-  frame.mutable_attached()->set_version(attachment->snapshot.version);
-  frame.mutable_attached()->set_format(content.checkpoint.format);
+  frame.mutable_attached()->set_name(attachment.name);
+  frame.mutable_attached()->set_version(attachment.snapshot.version);
+  frame.mutable_attached()->set_format(content.checkpoint->format);
   const std::string last = Framed(frame);
   co_return co_await Send(last);
 }

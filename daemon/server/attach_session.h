@@ -43,9 +43,13 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
   Async<Status> Listen();
   Async<void> Throttle();
   Status Handle(const std::string& payload);
+  Status Ask();
 
   Async<Status> Serve(v1::AttachRequest request);
-  Async<Status> SendModel(std::string name);
+  Async<Status> ServePrefetch(v1::Prefetch request);
+  void Answer(Status outcome);
+  Async<Status> AwaitAnswer();
+  Async<Status> SendModel(catalog::Attachment attachment);
   Async<Status> AwaitDrain();
   Async<Status> Send(std::string_view bytes, std::span<const os::File> files = {});
 
@@ -63,9 +67,11 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
 
   catalog::Id load_ = 0;
   bool load_outlives_us_ = false;
-  bool cancelled_ = false;
-  std::optional<Result<std::string>> loaded_;
+  std::shared_ptr<memory::Job> job_ = std::make_shared<memory::Job>();
+  std::optional<Status> answer_;
+  std::optional<catalog::Attachment> attachment_;  // Until it is sent.
   catalog::Id lease_ = 0;
+  std::string leased_version_;
 };
 
 }  // namespace weightd::server

@@ -20,9 +20,10 @@ struct EventLoop::Threads {
   asio::io_context context{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{context.get_executor()};
   // In the order of Lane. A bulk task brings more threads of its own.
-  std::array<asio::thread_pool, 4> lanes{asio::thread_pool(2), asio::thread_pool(4),
-                                         asio::thread_pool(4), asio::thread_pool(1)};
-  std::thread owner{[this] { context.run(); }};
+  std::array<asio::thread_pool, 5> lanes{asio::thread_pool(2), asio::thread_pool(4),
+                                         asio::thread_pool(4), asio::thread_pool(4),
+                                         asio::thread_pool(1)};
+  std::thread owner;
 };
 
 EventLoop::EventLoop() : threads_(std::make_unique<Threads>()) {}
@@ -43,6 +44,10 @@ void EventLoop::Offload(Lane lane, Task task) {
                if (lane == Lane::kBulk || lane == Lane::kUpkeep) os::RunInBackground();
                task();
              });
+}
+
+void EventLoop::Start() {
+  threads_->owner = std::thread([this] { threads_->context.run(); });
 }
 
 void EventLoop::Stop() {

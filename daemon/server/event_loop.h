@@ -12,7 +12,7 @@ class io_context;  // NOLINT(readability-identifier-naming)
 
 namespace weightd::server {
 
-// The scheduler, on Boost.Asio. Its threads run from construction until Stop.
+// The scheduler, on Boost.Asio. Tasks wait until Start, so that what posts them can be built first.
 class EventLoop final : public catalog::Scheduler {
  public:
   EventLoop();
@@ -31,6 +31,7 @@ class EventLoop final : public catalog::Scheduler {
     return result.get();
   }
 
+  void Start();
   // Waits for the tasks that are running, and drops the rest.
   void Stop();
 

@@ -47,6 +47,10 @@ class ModelsService final : public v1::Models::Service {
                            v1::ListTensorsResponse* response) override {
     return Reply(api_.ListTensors(*request), response);
   }
+  grpc::Status ListSegments(ServerContext* /*context*/, const v1::ListSegmentsRequest* request,
+                            v1::ListSegmentsResponse* response) override {
+    return Reply(api_.ListSegments(*request), response);
+  }
   grpc::Status GetMetadata(ServerContext* /*context*/, const v1::GetMetadataRequest* request,
                            v1::GetMetadataResponse* response) override {
     return Reply(api_.GetMetadata(*request), response);
@@ -71,6 +75,18 @@ class AdminService final : public v1::Admin::Service {
   grpc::Status Unload(ServerContext* /*context*/, const v1::UnloadRequest* request,
                       v1::UnloadResponse* response) override {
     return Reply(api_.Unload(*request), response);
+  }
+  grpc::Status Prefetch(ServerContext* context, const v1::PrefetchRequest* request,
+                        v1::PrefetchResponse* response) override {
+    return Reply(api_.Prefetch(*request, [context] { return context->IsCancelled(); }), response);
+  }
+  grpc::Status Evict(ServerContext* /*context*/, const v1::EvictRequest* request,
+                     v1::EvictResponse* response) override {
+    return Reply(api_.Evict(*request), response);
+  }
+  grpc::Status Pin(ServerContext* /*context*/, const v1::PinRequest* request,
+                   v1::PinResponse* response) override {
+    return Reply(api_.Pin(*request), response);
   }
   grpc::Status Verify(ServerContext* context, const v1::VerifyRequest* request,
                       grpc::ServerWriter<v1::VerifyResponse>* writer) override {

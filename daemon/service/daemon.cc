@@ -25,6 +25,7 @@ Result<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings) {
   }
 
   std::unique_ptr<Daemon> daemon(new Daemon(settings, std::move(runtime), std::move(store)));
+  daemon->WatchPressure();
   TRY(daemon->Listen());
   return daemon;
 }
@@ -34,7 +35,19 @@ Daemon::Daemon(Settings settings, os::ClaimedFolder runtime, std::unique_ptr<mem
       runtime_(std::move(runtime)),
       store_(std::move(store)),
       catalog_(loop_, *store_, settings_.limits),
-      api_(loop_, catalog_) {}
+      api_(loop_, catalog_) {
+  loop_.Start();
+}
+
+void Daemon::WatchPressure() {
+  Result<std::unique_ptr<os::PressureAlarm>> alarm =
+      os::PressureAlarm::Start([this] { loop_.Post([this] { catalog_.CheckPressure(); }); });
+  if (alarm.ok()) {
+    alarm_ = *std::move(alarm);
+  } else {
+    spdlog::info("{}; available memory is still checked twice a second", alarm.error().message);
+  }
+}
 
 Status Daemon::Listen() {
   RemoveSockets();  // We hold the folder's claim, so whoever made them is dead.
@@ -54,6 +67,7 @@ Daemon::~Daemon() {
     catalog_.Close();
     if (attach_) attach_->Close();
   });
+  alarm_.reset();
   status_.reset();
   admin_.reset();
   loop_.Stop();

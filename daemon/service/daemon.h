@@ -4,6 +4,7 @@
 
 #include "common/base/result.h"
 #include "common/os/folder.h"
+#include "common/os/pressure_alarm.h"
 #include "daemon/server/attach_server.h"
 #include "daemon/server/grpc_server.h"
 #include "daemon/service/settings.h"
@@ -21,6 +22,7 @@ class Daemon {
  private:
   Daemon(Settings settings, os::ClaimedFolder runtime, std::unique_ptr<memory::Store> store);
 
+  void WatchPressure();
   Status Listen();
   void RemoveSockets() const;
 
@@ -30,6 +32,7 @@ class Daemon {
   server::EventLoop loop_;
   catalog::Catalog catalog_;
   server::Api api_;
+  std::unique_ptr<os::PressureAlarm> alarm_;
   std::unique_ptr<server::AttachServer> attach_;
   std::unique_ptr<server::GrpcServer> admin_;
   std::unique_ptr<server::GrpcServer> status_;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "common/base/duration.h"
 #include "common/base/size.h"
 #include "common/os/host_memory.h"
 #include "common/os/locate.h"
@@ -20,6 +21,7 @@ struct Flags {
   std::string store_dir = os::DefaultStoreFolder().string();
   std::string budget = "50%";
   std::string min_available;
+  std::string idle_timeout = "never";
 };
 
 Result<std::filesystem::path> Folder(const std::string& text) {
@@ -40,6 +42,7 @@ Status Interpret(const Flags& flags, Settings& settings) {
   limits.floor_bytes = flags.min_available.empty()
                            ? std::clamp(total / 32, 32 * kMiB, 4 * kGiB)
                            : TRY(ParseSize(flags.min_available, total).About("--min-available"));
+  limits.idle_timeout = TRY(ParseDuration(flags.idle_timeout).About("--idle-timeout"));
   return {};
 }
 
@@ -61,6 +64,8 @@ std::variant<Settings, int> ParseCommandLine(int argc, char** argv) {
          "Memory for all models: 8GiB, or a share of RAM or of the cgroup's limit");
   option("--min-available", flags.min_available, "SIZE",
          "Available memory to leave to others; by default 1/32 of all, from 32MiB to 4GiB");
+  option("--idle-timeout", flags.idle_timeout, "DURATION",
+         "Evict a model that has had no user for this long, such as 30m");
   option("--runtime-dir", flags.runtime_dir, "DIR", "Where the sockets go");
   option("--state-dir", flags.state_dir, "DIR", "For what must outlast a reboot");
   option("--store-dir", flags.store_dir, "DIR", "Where copies go; it should be on a tmpfs");

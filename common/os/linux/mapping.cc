@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <boost/interprocess/mapped_region.hpp>
 #include <utility>
 
+#include "common/base/text.h"
 #include "common/os/linux/posix.h"
 
 namespace weightd::os {
@@ -61,6 +63,14 @@ int PopulateByReading(std::byte* start, uint64_t bytes) {
   return 0;
 }
 
+std::pair<uint64_t, uint64_t> KernelVersion() {
+  utsname about{};
+  uname(&about);
+  std::string_view release = about.release;
+  const uint64_t major = ParseNumber(TakeUntil(release, '.')).value_or(0);
+  return {major, ParseNumber(TakeUntil(release, '.')).value_or(0)};
+}
+
 }  // namespace
 
 uint64_t PageBytes() { return getpagesize(); }
@@ -101,6 +111,17 @@ Result<Mapping> Mapping::Map(const File& file, uint64_t bytes, Access access) {
 }
 
 void Mapping::PreferHugePages() const { madvise(data_, size_, MADV_HUGEPAGE); }
+
+Status Mapping::FaultOneHugePageAtATime() const {
+  // Older kernels take both hints, and then read one small page at a time.
+  if (KernelVersion() < std::pair<uint64_t, uint64_t>(5, 18)) {
+    return Fail(Code::kUnsupported, "reading a huge page at a time needs Linux 5.18");
+  }
+  if (madvise(data_, size_, MADV_HUGEPAGE) != 0 || madvise(data_, size_, MADV_RANDOM) != 0) {
+    return SystemError("ask for a huge page at a time");
+  }
+  return {};
+}
 
 Status Mapping::Populate(Range range) const {
   std::byte* start = data_ + range.offset;
@@ -151,6 +172,17 @@ Result<uint64_t> Mapping::ResidentBytes(Range range) const {
     if ((pages.back() & 1U) != 0) resident -= RoundUp(bytes, page) - bytes;
   }
   return resident;
+}
+
+bool IsResidencyVisible(const File& file, uint64_t bytes) {
+  // A page far beyond the end is never resident, unless the answer is made up.
+  const auto beyond = static_cast<off_t>(RoundUp(bytes, kGiB) + kGiB);
+  void* page = mmap(nullptr, PageBytes(), PROT_READ, MAP_SHARED, file.handle().get(), beyond);
+  if (page == MAP_FAILED) return false;
+  uint8_t flag = 1;
+  mincore(page, PageBytes(), &flag);
+  munmap(page, PageBytes());
+  return (flag & 1U) == 0;
 }
 
 }  // namespace weightd::os

@@ -1,0 +1,36 @@
+// Which mapped segments to keep. A pure function over plain values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "daemon/catalog/heat.h"
+
+namespace weightd::catalog {
+
+struct Contender {
+  uint64_t bytes = 0;
+  int32_t priority = 0;
+  Heat heat;
+  bool guaranteed = false;
+  bool kept = false;
+  bool resident = false;  // Then keeping it costs no reading.
+};
+
+// Positions in the list of contenders. Release first.
+struct Moves {
+  std::vector<size_t> release;
+  std::vector<size_t> keep;
+
+  bool empty() const { return release.empty() && keep.empty(); }
+};
+
+// The next step towards the best set within `allowance`: guarantees, then by priority, then by
+// heat. A step takes on about `step_bytes` at most, and releases only what it must. A kept segment
+// yields to an equal priority only if that recurs and is twice as hot, so the set does not flap.
+// A kept guarantee is never released, even above the allowance.
+Moves PlanMoves(std::span<const Contender> contenders, uint64_t allowance, uint64_t step_bytes);
+
+}  // namespace weightd::catalog

@@ -1,0 +1,227 @@
+#include "daemon/catalog/keeper.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "common/os/host_memory.h"
+#include "daemon/memory/prefetch.h"
+
+namespace weightd::catalog {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kCalmPeriod = 500ms;
+constexpr auto kTightPeriod = 100ms;
+constexpr auto kUnreadablePause = 30s;
+// Giving memory back waits behind at most this much reading.
+constexpr uint64_t kStepBytes = 64 * kMiB;
+
+bool IsPlanned(const Version& version) {
+  return version.phase == Version::Phase::kServing && !version.is_copy();
+}
+
+uint64_t AvailableBytes() {
+  const Result<os::HostMemory> memory = os::ReadHostMemory();
+  return memory.ok() ? memory->available : UINT64_MAX / 2;  // The start of the daemon checked it.
+}
+
+struct Chore {
+  std::shared_ptr<const Content> content;
+  std::shared_ptr<const memory::Job> job;
+  size_t segment;
+};
+
+Status Keep(const Chore& chore) {
+  memory::Image& image = chore.content->image();
+  const memory::Piece whole{chore.segment, image.segments()[chore.segment]};
+  TRY(Prefetch(image, {&whole, 1}, *chore.job));
+  return image.Lock(chore.segment).ok() ? Status() : image.Populate(chore.segment);
+}
+
+void Mark(Version& version, size_t segment, bool kept) {
+  if (std::exchange(version.segments[segment].kept, kept) == kept) return;
+  const uint64_t bytes = version.BytesOf(segment);
+  version.charged_bytes = kept ? version.charged_bytes + bytes : version.charged_bytes - bytes;
+  version.segments[segment].resident_share.reset();  // Our own reading is no sign of use.
+}
+
+}  // namespace
+
+Keeper::Keeper(Context& context, std::function<void()> on_starved)
+    : context_(context),
+      on_starved_(std::move(on_starved)),
+      valve_(context.limits.budget_bytes, context.limits.floor_bytes) {
+  context_.scheduler.PostAfter(kCalmPeriod, [this] { Tick(); });
+}
+
+void Keeper::Tick() {
+  if (!context_.inventory.versions.empty() || withheld_bytes() > 0) CheckPressure();
+  const bool tight =
+      context_.inventory.ChargedBytes() > 0 && SpareBytes() < 4 * context_.limits.floor_bytes;
+  context_.scheduler.PostAfter(tight ? kTightPeriod : kCalmPeriod, [this] { Tick(); });
+}
+
+void Keeper::CheckPressure() {
+  const uint64_t available = AvailableBytes();
+  const bool was_withholding = withheld_bytes() > 0;
+  const bool short_now =
+      valve_.Update(context_.scheduler.Now(), available, context_.inventory.ChargedBytes());
+  if (was_withholding != (withheld_bytes() > 0)) {
+    context_.events.Emit(
+        v1::Event::KIND_PRESSURE, {}, {},
+        was_withholding
+            ? "over; the whole budget may be used again"
+            : fmt::format("{} is available, below the floor of {}; giving memory back",
+                          FormatSize(available), FormatSize(context_.limits.floor_bytes)));
+  }
+  if (short_now && std::ranges::none_of(Survey().contenders, [](const Contender& c) {
+        return c.kept && !c.guaranteed;
+      })) {
+    on_starved_();
+  }
+  Step();
+}
+
+uint64_t Keeper::SpareBytes() const {
+  uint64_t spare = valve_.Spare(AvailableBytes());
+  for (const auto& version : context_.inventory.versions) {
+    if (version->phase != Version::Phase::kLoading) continue;
+    spare = SubtractOrZero(spare, SubtractOrZero(version->charged_bytes, version->job->done_bytes));
+  }
+  return spare;
+}
+
+// How much all mapped models together may keep.
+uint64_t Keeper::Allowance() {
+  uint64_t kept = 0;
+  uint64_t fixed = 0;
+  uint64_t all = 0;
+  for (const auto& version : context_.inventory.versions) {
+    (IsPlanned(*version) ? kept : fixed) += version->charged_bytes;
+    if (IsPlanned(*version)) all += version->content->checkpoint->Bytes();
+  }
+  uint64_t allowed = std::min(all, SubtractOrZero(valve_.ceiling(), fixed));
+  if (allowed > kept) {
+    // In whole segments, so that every flicker of free memory is no reason to plan again.
+    allowed = std::min(allowed, kept + RoundDown(SpareBytes(), memory::kSegmentBytes));
+  }
+  held_back_ = allowed + memory::kSegmentBytes <=
+               std::min(all, SubtractOrZero(context_.limits.budget_bytes, fixed));
+  return allowed;
+}
+
+Keeper::Field Keeper::Survey() const {
+  Field field;
+  const Clock::time_point now = context_.scheduler.Now();
+  for (const auto& version : context_.inventory.versions) {
+    if (!IsPlanned(*version)) continue;
+    const bool paused =
+        version->unreadable_since && now - *version->unreadable_since < kUnreadablePause;
+    for (size_t i = 0; i < version->segments.size(); ++i) {
+      const SegmentState& state = version->segments[i];
+      if (version->overwritten_file && state.kept) field.stale.push_back({version, i});
+      if (version->overwritten_file || (paused && !state.kept)) continue;
+      field.contenders.push_back({version->BytesOf(i), version->priority, state.heat,
+                                  version->IsGuaranteed(i), state.kept, state.resident_share == 1});
+      field.places.push_back({version, i});
+      if (state.kept) field.kept_bytes += version->BytesOf(i);
+    }
+  }
+  return field;
+}
+
+void Keeper::Reconsider() {
+  if (!std::exchange(changed_, true)) context_.scheduler.Post([this] { Step(); });
+}
+
+void Keeper::Secure(const std::shared_ptr<Version>& version, Task then) {
+  waiters_.emplace_back(version, std::move(then));
+  Reconsider();
+}
+
+void Keeper::Step() {
+  if (stepping_) return;
+  const uint64_t allowance = Allowance();
+  if (std::exchange(planned_allowance_, allowance) == allowance && !changed_) return;
+  changed_ = false;
+  const Field field = Survey();
+  const Moves moves = PlanMoves(field.contenders, allowance, kStepBytes);
+  if (moves.empty() && field.stale.empty()) return AnswerWaiters(true);
+  stepping_ = true;
+  Apply(field, moves, [this] {
+    stepping_ = false;
+    changed_ = true;
+    AnswerWaiters(false);
+    Step();
+  });
+}
+
+void Keeper::AnswerWaiters(bool settled) {
+  for (auto& [version, then] : std::exchange(waiters_, {})) {
+    bool secured = true;
+    for (size_t i = 0; i < version->segments.size(); ++i) {
+      secured &= version->segments[i].kept || !version->IsGuaranteed(i);
+    }
+    if (secured || settled) {
+      then();
+    } else {
+      waiters_.emplace_back(version, std::move(then));
+    }
+  }
+}
+
+void Keeper::Displace(uint64_t bytes, Task then) {
+  valve_.Allow(SubtractOrZero(context_.inventory.ChargedBytes(), bytes));
+  if (bytes == 0) return then();
+  Field field = Survey();
+  // Nothing new is taken on, so nothing that is not kept may outrank what is.
+  for (Contender& contender : field.contenders) {
+    if (!contender.kept) contender.bytes = 0;
+  }
+  Apply(field, PlanMoves(field.contenders, SubtractOrZero(field.kept_bytes, bytes), 0),
+        std::move(then));
+}
+
+// The books change at once, and the lane's order makes memory follow them.
+void Keeper::Apply(const Field& field, const Moves& moves, Task then) {
+  const auto book = [](const Place& place, bool kept) {
+    Mark(*place.version, place.segment, kept);
+    return Chore{place.version->content, place.version->job, place.segment};
+  };
+  std::vector<Chore> releases;
+  std::vector<Chore> keeps;
+  std::vector<Place> taken;
+  for (const Place& place : field.stale) releases.push_back(book(place, false));
+  for (const size_t i : moves.release) releases.push_back(book(field.places[i], false));
+  for (const size_t i : moves.keep)
+    keeps.push_back(book(taken.emplace_back(field.places[i]), true));
+
+  context_.scheduler.Run(
+      Lane::kUpkeep,
+      [releases = std::move(releases), keeps = std::move(keeps)] {
+        for (const Chore& chore : releases) chore.content->image().Release(chore.segment);
+        std::vector<Status> outcomes;
+        std::ranges::transform(keeps, std::back_inserter(outcomes), Keep);
+        return outcomes;
+      },
+      [this, taken = std::move(taken),
+       then = std::move(then)](const std::vector<Status>& outcomes) mutable {
+        for (size_t i = 0; i < taken.size(); ++i) {
+          Version& version = *taken[i].version;
+          if (!IsPlanned(version)) continue;
+          if (!outcomes[i].ok()) {
+            Mark(version, taken[i].segment, false);
+            if (!version.unreadable_since)
+              spdlog::warn("{}: {}", Quoted(version.last_name), outcomes[i].error().message);
+          }
+          version.unreadable_since =
+              outcomes[i].ok() ? std::nullopt : std::optional(context_.scheduler.Now());
+        }
+        then();
+      });
+}
+
+}  // namespace weightd::catalog

@@ -1,0 +1,156 @@
+#include "daemon/catalog/names.h"
+
+#include <spdlog/spdlog.h>
+
+#include "common/base/text.h"
+
+namespace weightd::catalog {
+namespace {
+
+using Intent = Loader::Intent;
+
+constexpr auto kCollectionPeriod = std::chrono::milliseconds(500);
+
+// Unmodified engines hold no lease, so only the kernel knows whether a copy is in use.
+bool IsOpenElsewhere(const Content& content) {
+  if (!content.is_copy()) return false;
+  const Result<bool> open = content.resident.image->IsOpenElsewhere();
+  if (!open.ok()) {
+    spdlog::warn("{}: {}, so it counts as unused", content.resident.entry->path().string(),
+                 open.error().message);
+  }
+  return open.ok() && *open;
+}
+
+}  // namespace
+
+Result<std::string> Names::Bind(Loader::Request& request) {
+  if (request.intent == Intent::kReuse) {
+    if (std::optional<std::string> name = NameToReuse(request)) return *std::move(name);
+  }
+  const std::shared_ptr<Version>& version = request.version;
+  Model model{request.origin, request.loaded_by, version,
+              version->id,    version->backing,  version->content->checkpoint};
+  model.origin.request.set_name(request.name);
+
+  std::shared_ptr<Version> previous;
+  if (const auto taken = context_.inventory.models.find(request.name);
+      taken != context_.inventory.models.end()) {
+    previous = taken->second.version;
+    const Id holder = taken->second.loaded_by;
+    if (request.intent == Intent::kRefresh && holder != request.loaded_by) return request.name;
+    if (holder > request.id) {
+      if (previous == version) return request.name;
+      return Fail(Code::kConflict, "a later load took the name {} first", Quoted(request.name));
+    }
+  }
+  if (request.intent == Intent::kRefresh && previous && previous->overwritten_file) {
+    model.origin.notes.push_back({"source",
+                                  *previous->overwritten_file +
+                                      " was overwritten in place, and has been loaded again; "
+                                      "processes that mapped it before saw their weights change",
+                                  "restart those; replace files by rename, or use --backing copy"});
+  }
+
+  TRY(Publish(request.name, model));
+  version->last_name = request.name;
+  version->last_source = request.origin.request.source();
+  version->last_used = context_.scheduler.Now();
+  context_.inventory.models.insert_or_assign(request.name, std::move(model));
+  context_.events.Emit(v1::Event::KIND_LOADED, request.name, version->id,
+                       version->last_source.location());
+  if (previous) Collect(previous, [] {});
+  return request.name;
+}
+
+// An existing model that satisfies an attach. Failing that, leaves the request with a free name.
+std::optional<std::string> Names::NameToReuse(Loader::Request& request) const {
+  if (!request.origin.request.name().empty()) {
+    const Result<Model*> named = context_.inventory.FindModel(request.name);
+    return named.ok() && (*named)->version ? std::optional(request.name) : std::nullopt;
+  }
+  for (const auto& [name, model] : context_.inventory.models) {
+    if (model.version == request.version) return name;
+  }
+  const std::string derived = request.name;
+  for (int number = 2; context_.inventory.models.contains(request.name); ++number) {
+    request.name = fmt::format("{}-{}", derived, number);
+  }
+  return std::nullopt;
+}
+
+// Points the model's stable path at its files.
+Status Names::Publish(const std::string& name, Model& model) {
+  const Origin& origin = model.origin;
+  std::filesystem::path target = origin.real_folder;
+  if (const auto& copy = model.version->content->resident.entry) {
+    target = copy->path();
+  } else if (origin.real_folder.empty()) {
+    model.view = TRY(context_.store.Stage(model.version->id));
+    for (size_t i = 0; i < origin.files.size(); ++i) {
+      TRY(os::ReplaceLink(model.view->path() / origin.files[i].part.name, origin.real_files[i]));
+    }
+    TRY(model.view->Commit());
+    target = model.view->path();
+  }
+  model.path = origin.entry.empty() ? context_.store.LinkOf(name)
+                                    : context_.store.LinkOf(name) / origin.entry;
+  return context_.store.Link(name, target);
+}
+
+void Names::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
+  std::vector<Id> loading;
+  for (const auto& [id, request] : loader_.requests()) {
+    if (!name.empty() && request.name == name) loading.push_back(id);
+  }
+  for (const Id id : loading) {
+    loader_.Fail(id, Fail(Code::kCancelled, "{} was unloaded while it was loading", Quoted(name)));
+  }
+  const Result<Model*> model = context_.inventory.FindModel(name);
+  if (!model.ok()) return loading.empty() ? done(model.error()) : done(v1::UnloadResponse());
+
+  const std::shared_ptr<Version> version = (*model)->version;
+  context_.events.Emit(v1::Event::KIND_UNLOADED, name, (*model)->version_id);
+  context_.store.Unlink(name);
+  context_.inventory.models.erase(std::string(name));
+  if (!version) return done(v1::UnloadResponse());
+  version->last_name = name;
+  Collect(version, [this, version, done = std::move(done)]() mutable {
+    v1::UnloadResponse response;
+    response.set_still_in_use(version->content &&
+                              context_.inventory.AnyModelOf(*version) == nullptr);
+    done(response);
+  });
+}
+
+bool Names::IsWanted(const Version& version) const {
+  return version.phase != Version::Phase::kServing || !version.leases.empty() ||
+         context_.inventory.AnyModelOf(version) != nullptr || !loader_.RequestsFor(version).empty();
+}
+
+void Names::Collect(const std::shared_ptr<Version>& version, Task then) {
+  loader_.UpdateClaims(*version);
+  ReleaseIfUnused(version, std::move(then));
+}
+
+void Names::ReleaseIfUnused(const std::shared_ptr<Version>& version, Task then) {
+  if (IsWanted(*version)) return then();
+  context_.scheduler.Run(
+      Lane::kUpkeep, [content = version->content] { return IsOpenElsewhere(*content); },
+      [this, version, then = std::move(then)](bool open) mutable {
+        if (!open && !IsWanted(*version)) return budget_.Release(version, std::move(then));
+        CollectLater();
+        then();
+      });
+}
+
+// Nothing tells us when an unmodified engine lets go, so look again until it has.
+void Names::CollectLater() {
+  if (std::exchange(collection_due_, true)) return;
+  context_.scheduler.PostAfter(kCollectionPeriod, [this] {
+    collection_due_ = false;
+    for (const auto& version : context_.inventory.versions) ReleaseIfUnused(version, [] {});
+  });
+}
+
+}  // namespace weightd::catalog

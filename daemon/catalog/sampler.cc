@@ -1,0 +1,153 @@
+#include "daemon/catalog/sampler.h"
+
+#include <algorithm>
+
+#include "daemon/memory/prefetch.h"
+#include "daemon/memory/working_set.h"
+
+namespace weightd::catalog {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Pace {
+  Clock::duration period;
+  size_t probes;
+};
+constexpr Pace kQuiet{500ms, 128};
+constexpr Pace kLively{100ms, 2048};
+constexpr auto kStayLively = 5s;
+
+// A round of the sweep reads one segment in again, and marks a few more as recently used.
+constexpr size_t kSweepTouches = 4;
+
+// While hints flow they tell of every use, and the faults that they cause would count twice.
+constexpr auto kHintsLast = 10s;
+
+bool IsHinted(const Version& version, Clock::time_point now) {
+  return version.last_hinted && now - *version.last_hinted < kHintsLast;
+}
+
+struct Look {
+  std::shared_ptr<const Content> content;
+  std::shared_ptr<const memory::Job> job;
+  size_t segment;
+  bool may_read;  // If it is cold.
+  bool touch;     // If it is warm.
+};
+
+std::vector<float> SampleAndSweep(std::span<const Look> looks) {
+  std::vector<float> shares;
+  bool has_read = false;
+  for (const Look& look : looks) {
+    memory::Image& image = look.content->image();
+    bool warm = shares.emplace_back(SampleSegment(image, look.segment)) == 1;
+    const bool read = !warm && look.may_read && !std::exchange(has_read, true);
+    if (read) {
+      const memory::Piece whole{look.segment, image.segments()[look.segment]};
+      warm = Prefetch(image, {&whole, 1}, *look.job).ok();
+    }
+    // A failure is for whoever reads the segment to meet; the sweep is only a hint.
+    if (warm && (read || look.touch) && !image.Lock(look.segment).ok())
+      (void)image.Populate(look.segment);
+  }
+  return shares;
+}
+
+}  // namespace
+
+Sampler::Sampler(Context& context, Keeper& keeper)
+    : context_(context), keeper_(keeper), last_round_(context.scheduler.Now()) {
+  context_.scheduler.PostAfter(kQuiet.period, [this] { Round(); });
+}
+
+void Sampler::Hint(Version& version, std::span<const memory::Piece> pieces) {
+  for (const auto& [segment, extent] : pieces) {
+    version.segments[segment].heat.Use(static_cast<float>(extent.range.bytes) /
+                                       static_cast<float>(version.BytesOf(segment)));
+  }
+  version.last_used = context_.scheduler.Now();
+  version.last_hinted = version.last_used;
+  used_ = true;
+}
+
+void Sampler::Round() {
+  const Pace pace = context_.scheduler.Now() < lively_until_ ? kLively : kQuiet;
+  std::vector<Probe> probes = NextProbes(pace.probes);
+  const auto finish = [this, pace] {
+    const Clock::time_point now = context_.scheduler.Now();
+    const std::chrono::duration<float> elapsed = now - std::exchange(last_round_, now);
+    if (std::exchange(used_, false)) {
+      Age(elapsed.count());
+      keeper_.Reconsider();
+    }
+    context_.scheduler.PostAfter(pace.period, [this] { Round(); });
+  };
+  if (probes.empty()) return finish();
+
+  std::vector<Look> looks;
+  looks.reserve(probes.size());
+  for (const auto& [version, segment] : probes) {
+    const bool swept = version->segments[segment].kept && !keeper_.under_pressure();
+    const bool its_turn = (looks.size() + swept_) % probes.size() < kSweepTouches;
+    looks.push_back({version->content, version->job, segment, swept, swept && its_turn});
+  }
+  swept_ += kSweepTouches;
+  context_.scheduler.Run(
+      Lane::kUpkeep, [looks = std::move(looks)] { return SampleAndSweep(looks); },
+      [this, probes = std::move(probes), finish](const std::vector<float>& shares) {
+        Learn(probes, shares);
+        finish();
+      });
+}
+
+// The next unlocked segments in turn.
+std::vector<Sampler::Probe> Sampler::NextProbes(size_t most) {
+  std::vector<Probe> probes;
+  size_t position = 0;
+  const size_t first = std::exchange(next_, 0);
+  for (const auto& version : context_.inventory.versions) {
+    if (!version->content || version->overwritten_file) continue;
+    const size_t count = version->segments.size();
+    for (size_t i = SubtractOrZero(first, position); i < count; ++i) {
+      if (version->content->image().IsLocked(i)) continue;
+      if (probes.size() == most) {
+        next_ = position + i;
+        return probes;
+      }
+      probes.push_back({version, i});
+    }
+    position += count;
+  }
+  return probes;
+}
+
+void Sampler::Learn(std::span<const Probe> probes, std::span<const float> shares) {
+  const Clock::time_point now = context_.scheduler.Now();
+  for (size_t i = 0; i < probes.size(); ++i) {
+    Version& version = *probes[i].version;
+    if (!version.content) continue;
+    SegmentState& state = version.segments[probes[i].segment];
+    const float before = std::exchange(state.resident_share, shares[i]).value_or(shares[i]);
+    if (shares[i] != before) lively_until_ = now + kStayLively;
+
+    const memory::Image& image = version.content->image();
+    const bool visible = image.files()[image.segments()[probes[i].segment].file].residency_visible;
+    if (shares[i] <= before || state.kept || !visible || IsHinted(version, now)) continue;
+    state.heat.Use(shares[i] - before);
+    version.last_used = now;
+    used_ = true;
+  }
+}
+
+void Sampler::Age(float seconds) {
+  const float fading = Heat::Fading(seconds);
+  for (const auto& version : context_.inventory.versions) {
+    const bool hinted = IsHinted(*version, context_.scheduler.Now());
+    for (SegmentState& state : version->segments) {
+      state.heat.Age(fading, hinted || !state.kept ? seconds : 0);
+    }
+  }
+}
+
+}  // namespace weightd::catalog

@@ -1,0 +1,59 @@
+#include "daemon/catalog/source_check.h"
+
+#include <map>
+#include <set>
+
+#include "common/base/text.h"
+
+namespace weightd::catalog {
+namespace {
+
+using Kind = SourceChange::Kind;
+
+Kind Examine(const formats::SourceFile& file, SourceChange& change) {
+  const Result<os::FileIdentity> now = os::IdentityAt(file.part.path);
+  if (now.ok() && *now == file.identity) return Kind::kNone;
+  change.file = Printable(file.part.path.string());
+  if (!now.ok()) return Kind::kGone;
+  change.seen += fmt::format("{} {} {};", now->inode, now->bytes, now->modified_ns);
+  return now->SameFile(file.identity) ? Kind::kOverwritten : Kind::kReplaced;
+}
+
+}  // namespace
+
+SourceChange ExamineSource(const Origin& origin) {
+  SourceChange change;
+  std::set<Kind> found;
+  // Each component of a pipeline is whole by itself.
+  std::map<std::string_view, std::set<bool>> changed_by_component;
+  for (const formats::SourceFile& file : origin.files) {
+    const Kind kind = Examine(file, change);
+    found.insert(kind);
+    changed_by_component[file.part.prefix].insert(kind != Kind::kNone);
+  }
+  for (const auto& [component, changed] : changed_by_component) {
+    if (changed.size() > 1) found.insert(Kind::kPartial);
+  }
+  for (const Kind kind : {Kind::kReplaced, Kind::kOverwritten, Kind::kPartial, Kind::kGone}) {
+    if (found.contains(kind)) change.kind = kind;
+  }
+  if (origin.pointer) {
+    const Kind kind = Examine(*origin.pointer, change);
+    if (kind != Kind::kNone && kind != Kind::kGone) change.kind = Kind::kReplaced;
+  }
+  return change;
+}
+
+std::optional<std::string> FindOverwritten(const Content& content, bool local_only) {
+  if (content.is_copy()) return std::nullopt;
+  for (size_t i = 0; i < content.checkpoint->files.size(); ++i) {
+    const memory::Image::MappedFile& mapped = content.image().files()[i];
+    if (local_only && mapped.medium == os::Medium::kRemote) continue;
+    const formats::SourceFile& loaded = content.checkpoint->files[i];
+    const Result<os::FileIdentity> now = mapped.file.Identity();
+    if (now.ok() && *now != loaded.identity) return Printable(loaded.part.path.string());
+  }
+  return std::nullopt;
+}
+
+}  // namespace weightd::catalog

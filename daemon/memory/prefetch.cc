@@ -1,0 +1,66 @@
+#include "daemon/memory/prefetch.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <map>
+
+#include "daemon/memory/working_set.h"
+
+namespace weightd::memory {
+namespace {
+
+// Cold blocks are found only this far ahead of being read, so that the finding stays true.
+constexpr size_t kBlocksAtOnce = 256 * kMiB / os::kHugePageBytes;
+
+// A second mapping of a file, whose faults read the huge page that is touched and no more. The
+// image's own reads ahead, which suits a load, and keeps what it maps in the kernel's favour.
+// Without the hint this mapping still works: it only reads somewhat more.
+Result<os::Mapping> MapWithoutReadahead(const Image::MappedFile& file) {
+  static std::atomic<bool> hint_works = true;
+  os::Mapping mapping = TRY(os::Mapping::Map(file.file, file.mapping.size(), os::Access::kRead));
+  if (!hint_works) return mapping;
+  if (const Status hinted = mapping.FaultOneHugePageAtATime();
+      !hinted.ok() && hint_works.exchange(false)) {
+    spdlog::warn("{}; prefetch will rely on the kernel's readahead", hinted.error().message);
+  }
+  return mapping;
+}
+
+// Neighbouring blocks go to the drive together, each from a thread of its own.
+Status ReadBlocks(const Image& image, std::span<const Extent> blocks, const Job& job) {
+  std::map<uint32_t, os::Mapping> mappings;
+  for (const Extent& block : blocks) {
+    if (!mappings.contains(block.file))
+      mappings[block.file] = TRY(MapWithoutReadahead(image.files()[block.file]));
+  }
+  return ForEachInParallel(blocks.size(), kFaultingThreads, job, [&](size_t i) -> Status {
+    const auto [file, range] = blocks[i];
+    TRY(mappings.at(file).Populate(range));
+    // Our own page tables are then the only evidence that it is there.
+    const Image::MappedFile& own = image.files()[file];
+    return own.residency_visible ? Status() : own.mapping.Populate(range);
+  });
+}
+
+}  // namespace
+
+Result<uint64_t> Prefetch(const Image& image, std::span<const Piece> pieces, const Job& job) {
+  uint64_t cold_bytes = 0;
+  std::vector<Extent> cold;
+  for (const auto& [segment, extent] : pieces) {
+    if (image.IsLocked(segment)) continue;
+    if (job.cancelled) return Fail(Code::kCancelled, "cancelled");
+    for (uint64_t at = extent.range.offset; at < extent.range.end(); at += os::kHugePageBytes) {
+      const Extent block{extent.file, {at, std::min(os::kHugePageBytes, extent.range.end() - at)}};
+      if (IsResident(image, block)) continue;
+      cold.push_back(block);
+      cold_bytes += block.range.bytes;
+    }
+    if (cold.size() >= kBlocksAtOnce) TRY(ReadBlocks(image, std::exchange(cold, {}), job));
+  }
+  TRY(ReadBlocks(image, cold, job));
+  return cold_bytes;
+}
+
+}  // namespace weightd::memory
