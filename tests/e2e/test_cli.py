@@ -14,10 +14,19 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 from google.protobuf import json_format
-from harness import MIB, TIMEOUT, program, tensor, write_model, write_shards
+from harness import (
+    GIB,
+    MIB,
+    TIMEOUT,
+    program,
+    tensor,
+    write_model,
+    write_shards,
+    write_sparse_model,
+)
 
 COMMANDS = ["load", "unload", "status", "tensors", "metadata", "cat", "path", "watch"]
-COMMANDS += ["inspect", "stats", "verify"]
+COMMANDS += ["inspect", "stats", "verify", "top", "prefetch", "evict", "pin", "unpin", "segments"]
 TENSORS = {
     "embed": tensor(3, 4, dtype="BF16"),
     "layer.0": tensor(3 * MIB + 5),
@@ -101,6 +110,10 @@ def test_version(folder):
         (["lod"], "'lod' is not a command"),
         (["load"], "SOURCE is required; see `weightctl load --help`"),
         (["load", "x", "--backing", "tape"], "auto,map,copy"),
+        (["load", "x", "--priority", "high"], "--priority"),
+        (["load", "x", "--priority", "4294967296"], "--priority"),
+        (["load", "x", "--idle-timeout", "soon"], "--idle-timeout: 'soon'"),
+        (["load", "x", "--hot", ""], "--hot: is empty"),
         (["status", "--jsn"], "--jsn"),
         (["path", ""], "MODEL: is empty"),
     ],
@@ -162,6 +175,10 @@ def test_errors_name_what_is_missing(daemon, source):
     assert "absent" in failure(daemon, "load", source.parent / "absent")
     for command in ["unload", "status", "tensors", "metadata", "path"]:
         assert "absent" in failure(daemon, command, "absent")
+    for command in ["prefetch", "evict", "pin", "unpin", "segments"]:
+        assert "absent" in failure(daemon, command, "absent")
+    assert "absent*" in failure(daemon, "prefetch", "m", "embed", "absent*")
+    assert "absent*" in failure(daemon, "load", source, "--hot", "absent*")
     assert "absent" in failure(daemon, "cat", "absent", "embed")
     assert "has no tensor 'absent'" in failure(daemon, "cat", "m", "absent")
     assert "xff" in failure(daemon, "status", os.fsdecode(b"\xff"))
@@ -169,17 +186,87 @@ def test_errors_name_what_is_missing(daemon, source):
 
 def test_status(daemon, source):
     model = daemon.load(source, "m", "copy")
-    assert json.loads(daemon.ctl("status", "--json").stdout) == as_json(daemon.status())
+    printed, served = json.loads(daemon.ctl("status", "--json").stdout), as_json(daemon.status())
+    for status in (printed, served):  # These two move by themselves.
+        del status["pressure"]["available_bytes"], status["models"][0]["idle_seconds"]
+    assert printed == served
     daemon.hold("m")
     overview = daemon.ctl("status").stdout
-    assert re.search(r"^m +copy +4 +3.00 MiB +100% +\d+% +\d+% +1$", overview, re.MULTILINE)
+    assert re.search(r"^m +serving +0 +copy +4 +3.00 MiB +100% +\d+% +\d+% +1$", overview, re.M)
+    assert "Pressure" not in overview
     assert "Budget: " in overview
     details = daemon.ctl("status", "m").stdout
     assert model.path in details
     assert model.backing_reason in details
     assert re.search(rf"^ *{daemon.model('m').clients[0].pid} ", details, re.MULTILINE)
     assert "still in use" in daemon.ctl("unload", "m").stdout
-    assert re.search(r"^RETIRED .*\nm +copy", daemon.ctl("status").stdout, re.MULTILINE)
+    assert re.search(r"^RETIRED .*\nm .* copy", daemon.ctl("status").stdout, re.MULTILINE)
+
+
+def test_load_sets_the_policy_and_status_explains_it(daemon, source):
+    options = ["--priority", "-3", "--idle-timeout", "90m", "--hot", "embed", "--hot", "layer.*"]
+    daemon.ctl("load", *options, source, "--name", "m")
+    model = daemon.model("m")
+    assert (model.priority, model.idle_timeout_seconds) == (-3, 5400)
+    assert (list(model.hot), model.pinned) == (["embed", "layer.*"], False)
+    details = daemon.ctl("status", "m").stdout
+    assert re.search(r"^Priority +-3\nHot +embed\n +layer\.\*$", details, re.M)
+    assert re.search(r"^Idle +\w+ \(timeout 1h30m\)$", details, re.M)
+    assert re.search(r"^3.00 MiB +hot +kept, guaranteed", details, re.M)
+
+
+def test_pin_and_evict(daemon, source, backing):
+    daemon.ctl("load", source, "--name", "m", "--backing", backing, "--pin")
+    assert re.search(r"^m +pinned ", daemon.ctl("status").stdout, re.M)
+    assert "pin" in failure(daemon, "evict", "m")
+    assert daemon.ctl("unpin", "m").stdout == "Unpinned m\n"
+    assert re.match(r"Evicted m: [\d.]+ MiB of the budget freed", daemon.ctl("evict", "m").stdout)
+    assert re.search(r"^m +evicted ", daemon.ctl("status").stdout, re.M)
+    assert daemon.ctl("pin", "m").stdout == "Pinned m\n"
+    model = daemon.model("m")
+    assert (model.pinned, model.resident_bytes) == (True, model.bytes)
+
+
+def test_path_warms_an_evicted_model(daemon, source, backing):
+    daemon.load(source, "m", backing)
+    daemon.ctl("evict", "m")
+    done = daemon.ctl("path", "m")
+    assert "warming" in done.stderr
+    model = daemon.model("m")
+    assert (model.state, model.resident_bytes) == (model.STATE_SERVING, model.bytes)
+    with open(done.stdout.removesuffix("\n"), "rb") as served:
+        assert served.read() == source.read_bytes()
+
+
+def test_prefetch(daemon, source):
+    daemon.load(source, "m", "copy")
+    whole = daemon.ctl("prefetch", "m").stdout
+    assert whole == "Prefetched m: 4 tensors, 3.00 MiB; nothing was cold\n"
+    some = json.loads(daemon.ctl("prefetch", "m", "embed", "sca*", "--json").stdout)
+    assert some == {"tensor_count": "2", "bytes": "32", "cold_bytes": "0"}
+    queued = daemon.ctl("prefetch", "m", "embed", "--no-wait").stdout
+    assert queued == "Prefetching m: 1 tensor, 24 B\n"
+
+
+def test_residency_of_segments_and_tensors(daemon, source):
+    daemon.load(source, "m", "copy")
+    table = daemon.ctl("segments", "m").stdout
+    assert re.fullmatch(r"FILE .*\n +0 +0 MiB +3.00 MiB +100% +(yes|no) +[\d.]+ +copy\n", table)
+    assert re.search(
+        r"^embed .* 24 B +100%$", daemon.ctl("tensors", "m", "--resident").stdout, re.M
+    )
+    listed = json.loads(daemon.ctl("tensors", "m", "--resident", "--json").stdout)
+    assert listed["resident_estimated"] is False
+    assert [each["resident_bytes"] for each in listed["tensors"]] == [
+        str(len(each.data)) for each in TENSORS.values()
+    ]
+
+
+def test_segments_gathers_every_page(start_daemon, folder):
+    daemon = start_daemon("--budget", "32MiB")
+    model = daemon.load(write_sparse_model(folder / "m.safetensors", 160 * GIB), "m", "map")
+    listed = json.loads(daemon.ctl("segments", "m", "--json").stdout)["segments"]
+    assert [int(each["offset"]) for each in listed] == list(range(0, model.bytes, 16 * MIB))
 
 
 def test_status_gives_each_remedy_once(start_daemon, ordinary_user, folder):

@@ -4,7 +4,7 @@ import struct
 import subprocess
 
 import pytest
-from harness import TIMEOUT, Tensor, program, tensor, write_model, write_shards
+from harness import MIB, TIMEOUT, Tensor, host, program, tensor, write_model, write_shards
 
 
 def example(daemon, name, *arguments):
@@ -34,6 +34,20 @@ def test_more_shards_than_the_client_may_have_open(daemon, folder):
     command = ["prlimit", "--nofile=100", program("list_tensors"), "m"]
     listed = subprocess.run(command, env=daemon.env, capture_output=True, timeout=TIMEOUT)
     assert len(listed.stdout.splitlines()) == 200, listed.stderr
+
+
+def test_prefetch_reads_the_named_tensors(start_daemon, folder):
+    daemon = start_daemon("--budget", "1MiB")
+    path = write_model(folder / "m.safetensors", {name: tensor(32 * MIB) for name in "abc"})
+    daemon.load(path, "m", "map")
+    host.evict(path)
+    if host.cached_bytes(path) > 16 * MIB:
+        pytest.skip("this file system does not drop a file from its cache")
+    done = example(daemon, "prefetch_tensors", "m", "c*")
+    assert done.returncode == 0, done.stderr
+    assert 32 * MIB <= host.cached_bytes(path) < 96 * MIB
+    assert daemon.tensors("m", glob="c", residency=True)[0].resident_bytes == 32 * MIB
+    assert "matches 'd*'" in example(daemon, "prefetch_tensors", "m", "a", "d*").stderr
 
 
 def test_errors_name_what_is_wrong(daemon, folder):
