@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 
 # Children here only ever exec, and gRPC's fork handlers would log a line for each.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -10,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Daemon, host  # noqa: E402
+from harness import MIB, Daemon, host  # noqa: E402
 
 
 @pytest.fixture
@@ -47,3 +48,32 @@ def backing(request):
 def ordinary_user():
     """A uid without privileges: our own, unless that is root's."""
     return os.getuid() or host.NOBODY
+
+
+@pytest.fixture
+def start_locking_daemon(start_daemon):
+    """Like start_daemon, for tests that need real locks on up to 128 MiB."""
+
+    def start(*flags):
+        if not host.can_lock(128 * MIB):
+            pytest.skip("this user may not lock 128 MiB; raise `ulimit -l`")
+        daemon = start_daemon(*flags)
+        if host.is_sanitized(daemon.pid):
+            pytest.skip("sanitizers make mlock do nothing")
+        return daemon
+
+    return start
+
+
+@pytest.fixture
+def start_unlocking_daemon(start_daemon, ordinary_user):
+    """Like start_daemon, as an ordinary user whose lock limit is less than a segment."""
+
+    def start(*flags):
+        limit = min(8 * MIB, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**64)
+        daemon = start_daemon(*flags, user=ordinary_user, limits={"memlock": limit})
+        if host.is_sanitized(daemon.pid):
+            pytest.skip("sanitizers make mlock succeed past the limit")
+        return daemon
+
+    return start

@@ -5,7 +5,7 @@ import json
 import os
 
 import pytest
-from harness import digests, tensor, write_model
+from harness import digests, tensor, wait_until, write_model
 
 TENSORS = {"a": tensor(5000), "b": tensor(3, 7, dtype="F32")}
 OTHER = {"c": tensor(9, seed=1)}
@@ -91,6 +91,19 @@ def test_the_hub_cache_is_the_callers(daemon, ctl, folder, variables, place):
     add_snapshot(folder / place, MAIN, TENSORS, "main")
     ctl("load", "hf:org/name", **variables)
     assert daemon.digests("org/name") == digests(TENSORS)
+
+
+def test_a_ref_that_moves_is_followed_and_a_commit_is_not(daemon, ctl, hub):
+    add_snapshot(hub, OLD, OTHER, "main")
+    ctl("load", "hf:org/name", "--name", "ref")
+    ctl("load", f"hf:org/name@{OLD}", "--name", "commit")
+    before = daemon.model("ref").version
+    holder = daemon.hold("ref")
+    add_snapshot(hub, MAIN, TENSORS, "main")
+
+    wait_until(lambda: daemon.model("ref").version != before, "the new commit is served")
+    assert daemon.digests("ref") == digests(TENSORS)
+    assert holder.digests() == daemon.digests("commit") == digests(OTHER)
 
 
 @pytest.mark.parametrize("revision", ["v1", "refs/pr/3", OLD, OLD[:7]])

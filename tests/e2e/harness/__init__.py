@@ -5,11 +5,14 @@ from harness.daemon import Daemon
 from harness.holder import Holder
 from harness.models import (
     DTYPE_BITS,
+    SEGMENT,
     Tensor,
     digests,
     encode,
+    segment_digests,
     tensor,
     write_model,
+    write_segments,
     write_shards,
     write_sparse_model,
 )
@@ -27,6 +30,7 @@ __all__ = [
     "KIB",
     "MIB",
     "ROOT",
+    "SEGMENT",
     "TIMEOUT",
     "AttachSocket",
     "Daemon",
@@ -38,9 +42,11 @@ __all__ = [
     "frame",
     "program",
     "refused",
+    "segment_digests",
     "tensor",
     "wait_until",
     "write_model",
+    "write_segments",
     "write_shards",
     "write_sparse_model",
 ]

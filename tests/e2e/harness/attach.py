@@ -58,9 +58,10 @@ class AttachSocket:
             return None
 
     def answer(self) -> list[Any]:
-        """The frames up to and including `attached` or `error`."""
+        """The frames up to and including `attached`, `prefetched` or `error`."""
         frames: list[Any] = []
-        while not frames or frames[-1].WhichOneof("kind") not in ("attached", "error"):
+        last_kinds = ("attached", "prefetched", "error")
+        while not frames or frames[-1].WhichOneof("kind") not in last_kinds:
             frames.append(self.receive())
             assert frames[-1] is not None, "the daemon hung up without an answer"
         return frames

@@ -13,7 +13,7 @@ from harness import host
 from harness.attach import AttachSocket
 from harness.holder import Holder
 from harness.programs import TIMEOUT, as_user, assert_no_sanitizer_report, program, wait_until
-from harness.rpc import Rpc
+from harness.rpc import Rpc, enum_name
 
 SOCKETS = ("attach.sock", "status.sock", "admin.sock")
 
@@ -133,17 +133,26 @@ class Daemon:
 
     # Its gRPC services. The results are the messages of proto/weightd/v1.
 
-    def start_load(self, source: Path, name: str = "", backing: str = "auto") -> Any:
+    def start_load(self, source: Path, name: str = "", backing: str = "auto", **fields: Any) -> Any:
         request = {"source": {"location": str(source)}, "backing": f"BACKING_{backing.upper()}"}
-        return self.admin.call("Admin/Load", name=name, **request)
+        return self.admin.call("Admin/Load", name=name, **request, **fields)
 
-    def load(self, source: Path, name: str = "", backing: str = "auto") -> Any:
-        *_, last = self.start_load(source, name, backing)
+    def load(self, source: Path, name: str = "", backing: str = "auto", **fields: Any) -> Any:
+        *_, last = self.start_load(source, name, backing, **fields)
         assert last.HasField("model")
         return last.model
 
     def unload(self, name: str) -> Any:
         return self.admin.call("Admin/Unload", name=name)
+
+    def prefetch(self, name: str, *tensors: str, wait: bool = True) -> Any:
+        return self.admin.call("Admin/Prefetch", name=name, tensors=tensors, wait=wait)
+
+    def evict(self, name: str) -> Any:
+        return self.admin.call("Admin/Evict", name=name)
+
+    def pin(self, name: str, pin: bool = True) -> None:
+        self.admin.call("Admin/Pin", name=name, pin=pin)
 
     def status(self) -> Any:
         return self.admin.call("Models/GetStatus")
@@ -152,15 +161,34 @@ class Daemon:
         (model,) = self.admin.call("Models/GetStatus", name=name).models
         return model
 
-    def pages(self, name: str, **fields: Any) -> Iterator[Any]:
+    def pages(self, name: str, method: str = "ListTensors", **fields: Any) -> Iterator[Any]:
         token = None
         while token != "":
-            page = self.admin.call("Models/ListTensors", name=name, page_token=token, **fields)
+            page = self.admin.call(f"Models/{method}", name=name, page_token=token, **fields)
             token = page.next_page_token
             yield page
 
     def tensors(self, name: str, **fields: Any) -> list[Any]:
         return [tensor for page in self.pages(name, **fields) for tensor in page.tensors]
+
+    def segments(self, name: str, **fields: Any) -> list[Any]:
+        pages = self.pages(name, "ListSegments", **fields)
+        return [segment for page in pages for segment in page.segments]
+
+    def reasons(self, name: str) -> list[str]:
+        """Why each segment is kept or is not: "HOT", "BUDGET" and so on."""
+        return [enum_name(segment, "reason") for segment in self.segments(name)]
+
+    def kept(self, name: str) -> list[int]:
+        """The positions of the segments that count in the budget."""
+        left = ("BUDGET", "PRESSURE", "STALE")
+        return [i for i, reason in enumerate(self.reasons(name)) if reason not in left]
+
+    def evicted(self) -> list[str]:
+        return [each.name for each in self.status().models if enum_name(each, "state") == "EVICTED"]
+
+    def notes(self, name: str, topic: str) -> list[Any]:
+        return [note for note in self.model(name).notes if note.topic == topic]
 
     # What it leaves behind.
 

@@ -14,6 +14,8 @@ TMPFS = Path("/dev/shm")
 NOBODY = 65534
 HUGE_PAGE = 2 << 20
 
+_PROCESS_MADVISE = 440
+_MADV_PAGEOUT = 21
 _MADV_POPULATE_READ = 22
 _MADV_COLLAPSE = 25
 _MAP_FIXED = 0x10
@@ -63,11 +65,40 @@ def _aligned_mapping(path: Path) -> Iterator[tuple[int, int]]:
         yield start, size
 
 
-def cached_bytes(path: Path) -> int:
+def cached_bytes(path: Path, offset: int = 0, count: int | None = None) -> int:
+    """How many of a file's bytes, or of `count` bytes at `offset`, lie on pages in memory."""
     with _aligned_mapping(path) as (start, size):
         pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
         assert _libc.mincore(start, size, pages) == 0
-        return min(size, sum(page & 1 for page in pages.raw) * mmap.PAGESIZE)
+    end = size if count is None else offset + count
+    return sum(
+        max(0, min(end, (i + 1) * mmap.PAGESIZE) - max(offset, i * mmap.PAGESIZE))
+        for i, page in enumerate(pages.raw)
+        if page & 1
+    )
+
+
+def read_exactly(path: Path, offset: int, count: int) -> None:
+    """Brings a range into the page cache, without readahead."""
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        assert len(os.pread(file.fileno(), count, offset)) == count
+
+
+def page_out(pid: int, path: Path) -> bool:
+    """Reclaims one process's mapping of one file, which evict() spares. False if not allowed."""
+    pidfd = os.pidfd_open(pid)
+    try:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            if not line.endswith(f" {path.resolve()}"):
+                continue
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            area = (ctypes.c_size_t * 2)(start, end - start)
+            if _libc.syscall(_PROCESS_MADVISE, pidfd, area, ctypes.c_long(1), _MADV_PAGEOUT, 0) < 0:
+                return False
+        return True
+    finally:
+        os.close(pidfd)
 
 
 def evict(path: Path) -> None:

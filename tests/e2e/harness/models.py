@@ -1,6 +1,7 @@
 """Writes safetensors files, well formed or not."""
 
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -10,6 +11,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from harness import host
+
+SEGMENT = 16 << 20
+_HEAD = 4096
 
 DTYPE_BITS = {
     dtype: bits
@@ -72,6 +78,27 @@ def write_sparse_model(path: Path, size: int) -> Path:
     path.write_bytes(head)
     os.truncate(path, len(head) + size)
     return path
+
+
+def write_segments(path: Path, count: int) -> Path:
+    """A cold file of `count` whole segments, in which the tensor "s0" ends the first, and so on."""
+    ends = [i * SEGMENT - _HEAD for i in range(1, count + 1)]
+    header: dict[str, Any] = {
+        f"s{i}": {"dtype": "U8", "shape": [end - begin], "data_offsets": [begin, end]}
+        for i, (begin, end) in enumerate(itertools.pairwise([0, *ends]))
+    }
+    with path.open("wb") as file:
+        file.write(encode(json.dumps(header).encode().ljust(_HEAD - 8)))
+        for i, entry in enumerate(header.values()):
+            file.write(bytes([i + 1]) * entry["shape"][0])
+    host.evict(path)
+    return path
+
+
+def segment_digests(count: int) -> dict[str, str]:
+    """What Holder.digests() gives for a model from write_segments()."""
+    sizes = [SEGMENT - _HEAD, *[SEGMENT] * (count - 1)]
+    return {f"s{i}": hashlib.sha256(bytes([i + 1]) * n).hexdigest() for i, n in enumerate(sizes)}
 
 
 def write_shards(folder: Path, tensors: Tensors, count: int, index: bool = True) -> Path:
