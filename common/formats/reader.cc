@@ -49,6 +49,14 @@ Status RequireRoomToParse(uint64_t bytes) {
               FormatSize(bytes), FormatSize(bytes * kGrowth), FormatSize(memory->available));
 }
 
+Status RequireRoomToGrow(uint64_t held_bytes) {
+  const Result<os::HostMemory> memory = os::ReadHostMemory();
+  if (!memory.ok() || memory->available >= held_bytes) return {};
+  return Fail(Code::kNoRoom,
+              "reading its headers may take another {} of memory, and {} is available",
+              FormatSize(held_bytes), FormatSize(memory->available));
+}
+
 Note OpaqueNote(std::span<const std::string> names, std::span<const std::string> types) {
   const std::set<std::string> distinct(types.begin(), types.end());
   return {"opaque",

@@ -53,6 +53,9 @@ Status RequireAtMost(uint64_t count, uint64_t limit, std::string_view what);
 // an allocation that does not fit with the OOM killer.
 Status RequireRoomToParse(uint64_t bytes);
 
+// For a parser that counts what it holds: there must be room for as much again.
+Status RequireRoomToGrow(uint64_t held_bytes);
+
 // Says that the tensors in `names`, of the `types` that we do not know, are served as bytes.
 Note OpaqueNote(std::span<const std::string> names, std::span<const std::string> types);
 

@@ -1,5 +1,8 @@
 #include "common/formats/torch/pickle.h"
 
+#include <boost/locale/utf.hpp>
+#include <charconv>
+#include <iterator>
 #include <utility>
 
 #include "common/base/text.h"
@@ -16,7 +19,7 @@ enum class Op : uint8_t {
   kProto = 0x80, kFrame = 0x95, kStop = '.', kMark = '(', kPop = '0', kPopMark = '1', kDup = '2',
   kNone = 'N', kNewTrue = 0x88, kNewFalse = 0x89, kBinFloat = 'G', kInt = 'I', kLong = 'L',
   kBinInt1 = 'K', kBinInt2 = 'M', kBinInt = 'J', kLong1 = 0x8A, kLong4 = 0x8B,
-  kShortBinUnicode = 0x8C, kBinUnicode = 'X', kBinUnicode8 = 0x8D,
+  kShortBinUnicode = 0x8C, kBinUnicode = 'X', kBinUnicode8 = 0x8D, kUnicode = 'V',
   kShortBinString = 'U', kBinString = 'T',
   kShortBinBytes = 'C', kBinBytes = 'B', kBinBytes8 = 0x8E, kByteArray8 = 0x96,
   kEmptyTuple = ')', kTuple1 = 0x85, kTuple2 = 0x86, kTuple3 = 0x87, kTuple = 't',
@@ -29,24 +32,66 @@ enum class Op : uint8_t {
 };
 // clang-format on
 
-constexpr uint64_t kStepsBetweenRoomChecks = 1 << 18;
+constexpr uint64_t kBytesBetweenRoomChecks = 8 * kMiB;
+constexpr uint64_t kAllocatorOverhead = 16;
+
+uint64_t BytesOf(const std::vector<Value>& items) {
+  return items.capacity() == 0 ? 0 : items.capacity() * sizeof(Value) + kAllocatorOverhead;
+}
+
+// Python's raw-unicode-escape is Latin-1, with \uXXXX and \UXXXXXXXX for all else.
+std::optional<std::string> DecodeEscapes(std::string_view line) {
+  std::string text;
+  while (!line.empty()) {
+    uint32_t point = static_cast<uint8_t>(line.front());
+    size_t length = 1;
+    if (line.starts_with("\\u") || line.starts_with("\\U")) {
+      length = line[1] == 'u' ? 6 : 10;
+      if (line.size() < length) return std::nullopt;
+      const char* end = line.data() + length;
+      if (std::from_chars(line.data() + 2, end, point, 16).ptr != end || point > 0x10FFFF) {
+        return std::nullopt;
+      }
+    }
+    boost::locale::utf::utf_traits<char>::encode(point, std::back_inserter(text));
+    line.remove_prefix(length);
+  }
+  return text;
+}
 
 class Machine {
  public:
   explicit Machine(Cursor& input) : input_(input) {}
 
   Result<Pickle> Run() && {
-    const uint64_t start = input_.position();
     for (Op op = TRY(input_.Take<Op>()); op != Op::kStop; op = TRY(input_.Take<Op>())) {
-      TRY(RequireAtMost(++steps_, kMaxPickleSteps, "the number of steps in the pickle"));
-      if (steps_ % kStepsBetweenRoomChecks == 0) TRY(RequireRoomToParse(input_.position() - start));
+      ++steps_;
       TRY(Step(op));
+      TRY(RequireWithinBounds());
     }
     pickle_.root = TRY(Pop());
     return std::move(pickle_);
   }
 
  private:
+  // One byte of a pickle can cost a hundred of memory, so its size says little.
+  Status RequireWithinBounds() {
+    TRY(RequireAtMost(steps_, kMaxPickleSteps, "the number of steps in the pickle"));
+    TRY(RequireAtMost(nodes_, kMaxPickleNodes, "the number of objects in the pickle"));
+    TRY(RequireAtMost(stack_.size() + marks_.size(), kMaxPickleStack,
+                      "the depth of the pickle's stack"));
+    const uint64_t held =
+        pickle_.heap->bytes + BytesOf(stack_) + BytesOf(memo_) + BytesOf(pickle_.persistent_ids);
+    if (held < next_room_check_) return {};
+    next_room_check_ = held + kBytesBetweenRoomChecks;
+    return RequireRoomToGrow(held);
+  }
+
+  void CountNode(uint64_t bytes) {
+    ++nodes_;
+    pickle_.heap->bytes += bytes;
+  }
+
   // NOLINTNEXTLINE(readability-function-cognitive-complexity): a table, one row to an opcode.
   Status Step(Op op) {
     // clang-format off
@@ -76,6 +121,7 @@ class Machine {
       case kShortBinUnicode: case kShortBinString: case kShortBinBytes: return PushText<uint8_t>();
       case kBinUnicode: case kBinString: case kBinBytes: return PushText<uint32_t>();
       case kBinUnicode8: case kBinBytes8: case kByteArray8: return PushText<uint64_t>();
+      case kUnicode: return PushEscapedText();
 
       case kEmptyTuple: case kEmptyList: case kEmptySet: return Push(Make(Kind::kSequence));
       case kTuple1: return Push(Make(Kind::kSequence, TRY(PopLast(1))));
@@ -175,7 +221,16 @@ class Machine {
     return Push(MakeText(TRY(input_.Take(bytes))));
   }
 
-  Value MakeText(std::string_view text) { return Value(pickle_.heap->texts.emplace_back(text)); }
+  Status PushEscapedText() {
+    const std::optional<std::string> text = DecodeEscapes(TRY(TakeLine()));
+    if (!text) return Bad("has a bad escape in a string");
+    return Push(MakeText(*text));
+  }
+
+  Value MakeText(std::string_view text) {
+    CountNode(sizeof(std::string) + text.size());
+    return Value(pickle_.heap->texts.emplace_back(text));
+  }
 
   Result<std::string> TakeLine() {
     std::string line;
@@ -189,6 +244,7 @@ class Machine {
   // Containers.
 
   Value Make(Kind kind, std::vector<Value> items = {}) {
+    CountNode(sizeof(std::vector<Value>) + BytesOf(items));
     return {kind, pickle_.heap->containers.emplace_back(std::move(items))};
   }
 
@@ -208,7 +264,9 @@ class Machine {
     }
     std::vector<Value>* all = target.container();
     if (all == nullptr || !target.Is(kind)) return Bad("adds to something that cannot hold it");
+    const uint64_t before = BytesOf(*all);
     all->insert(all->end(), items.begin(), items.end());
+    pickle_.heap->bytes += BytesOf(*all) - before;
     return {};
   }
 
@@ -216,6 +274,7 @@ class Machine {
 
   Status Remember(uint64_t index) {
     if (index > steps_) return Bad("skips ahead in its memo");
+    TRY(RequireAtMost(index, kMaxPickleNodes, "the number of objects in the pickle"));
     if (index >= memo_.size()) memo_.resize(index + 1);
     memo_[index] = TRY(Top());
     return {};
@@ -237,6 +296,7 @@ class Machine {
   }
 
   Status PushCall(const std::vector<Value>& call) {
+    CountNode(sizeof(Object));
     return Push(Value(pickle_.heap->objects.emplace_back(Object{call[0], call[1]})));
   }
 
@@ -263,12 +323,15 @@ class Machine {
   Status PushPersistentId(Value id) {
     std::vector<Value>* fields = id.container();
     if (fields == nullptr) return Bad("has a persistent id that is no tuple");
+    ++nodes_;
     return Push(pickle_.persistent_ids.emplace_back(Kind::kPersistentId, *fields));
   }
 
   Cursor& input_;
   Pickle pickle_;
   uint64_t steps_ = 0;
+  uint64_t nodes_ = 0;
+  uint64_t next_room_check_ = kBytesBetweenRoomChecks;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;
   std::vector<Value> memo_;

@@ -21,6 +21,7 @@ struct Pickle {
     std::deque<std::string> texts;
     std::deque<std::vector<Value>> containers;
     std::deque<Object> objects;
+    uint64_t bytes = 0;  // About what they take, with all that they hold.
   };
   std::unique_ptr<Heap> heap = std::make_unique<Heap>();
 };

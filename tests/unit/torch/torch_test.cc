@@ -1,6 +1,7 @@
 #include "common/formats/torch/torch.h"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "common/base/dtype.h"
 #include "common/base/text.h"
 #include "common/formats/limits.h"
+#include "common/formats/torch/pickle.h"
 #include "tests/unit/support/files.h"
 #include "tests/unit/support/results.h"
 #include "tests/unit/torch/writer.h"
@@ -157,9 +159,41 @@ TEST(Torch, RefusesBadPickles) {
       {"unknown opcode", "\xFF"},
       {"truncated", "\x8E\1\1\1\1\1\1\1\1"},
       {"nesting", kMatrix + Repeat("\x85", 500'000)},
+      {"stack", Repeat("]", 2 * formats::kMaxPickleStack)},
+      {"stack", Repeat("(", 2 * formats::kMaxPickleStack)},
+      {"number of objects", "N" + Repeat(Repeat("\x85", 1000), formats::kMaxPickleNodes / 999)},
+      {"bad escape", "V\\u12\n"},
+      {"bad escape", "V\\u12xy\n"},
+      {"bad escape", "V\\U00110000\n"},
       {"steps", "N" + Repeat(Repeat("20", 1000), formats::kMaxPickleSteps / 2000)},
   };
   for (const auto& [cause, root] : cases) EXPECT_THAT(ParseRoot(root), Refused(cause)) << cause;
+}
+
+TEST(Torch, ReadsEscapedText) {
+  EXPECT_THAT(Names("}Vw\xE9\\u20ac\\U0001f600\\u005cu\n" + kMatrix + "s"),
+              ElementsAre("wé€😀\\u"));
+}
+
+TEST(Torch, TheLimitsLeaveRoomFor200000Tensors) {
+  EXPECT_EQ(Must(ParseRoot(Tuple(Repeat(kMatrix, 200'000)))).tensors.size(), 200'000U);
+}
+
+TEST(Torch, APickleKnowsHowMuchMemoryItTakes) {
+  const auto allocated = [] {
+    return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd);
+  };
+  for (const std::string& unit : std::vector<std::string>{"]0", "NNR0", "Na", kMatrix + "a"}) {
+    const std::string bytes = "]" + Repeat(unit, 20'000) + ".";
+    const formats::Reader reader(bytes);
+    formats::Cursor cursor(reader, 0, "the pickle");
+    const double before = allocated();
+    const formats::torch::Pickle read = Must(formats::torch::ReadPickle(cursor));
+    const double growth = allocated() - before;
+    if (growth == 0) GTEST_SKIP() << "this allocator keeps no statistics";
+    EXPECT_NEAR(static_cast<double>(read.heap->bytes) / growth, 1, 0.25) << Printable(unit);
+  }
+  EXPECT_THAT(formats::RequireRoomToGrow(1ULL << 60), FailsWith(Code::kNoRoom, "is available"));
 }
 
 TEST(Torch, SurvivesCyclesAndSharing) {
