@@ -5,6 +5,8 @@
 
 #include "common/base/text.h"
 #include "common/formats/folder.h"
+#include "common/formats/mistakes.h"
+#include "common/formats/weight_name.h"
 #include "common/os/file.h"
 #include "common/os/folder.h"
 
@@ -19,6 +21,10 @@ constexpr std::string_view kRepositoryPrefix = "models--";
 Names NamesIn(const fs::path& folder) {
   Result<Names> names = os::ListFolder(folder);
   return names.ok() ? *std::move(names) : Names();
+}
+
+bool HoldsUnfinished(const fs::path& repository) {
+  return std::ranges::any_of(NamesIn(repository / "blobs"), IsUnfinished);
 }
 
 fs::path RefOf(const fs::path& repository, const std::string& revision) {
@@ -54,6 +60,13 @@ Result<Selection> SelectInRepository(const fs::path& repository, const std::stri
   if (!listed.ok()) return listed.error();
   const fs::path snapshot = repository / "snapshots" / TRY(FindCommit(repository, revision));
   Selection selection = TRY(SelectInFolder(snapshot, variant));
+  // A file has no name in its snapshot until it is complete.
+  const std::string& first = selection.weights.front().name;
+  if (variant.empty() && IsCompanion(ParseWeightName(first)) && HoldsUnfinished(repository)) {
+    return Fail(Code::kBadFile,
+                "{} only accompanies a model; name it with --variant to load it alone",
+                Quoted(first));
+  }
   selection.pointer = RefOf(repository, revision);
   return selection;
 }
@@ -80,12 +93,9 @@ Result<Selection> SelectFromHub(const Source& source) {
   if (selection.ok()) return selection;
   const Error& error = selection.error();
   if (error.code != Code::kNotFound && error.code != Code::kBadFile) return error;
-  const bool unfinished = std::ranges::any_of(NamesIn(repository / "blobs"), [](const auto& blob) {
-    return blob.ends_with(".incomplete");
-  });
   return Fail(error.code, "{}: {}{}. weightd downloads nothing: run `hf download {}{}`",
               source.location, error.message,
-              unfinished ? ". The cache holds an unfinished download" : "", id,
+              HoldsUnfinished(repository) ? ". The cache holds an unfinished download" : "", id,
               revision.empty() ? "" : " --revision " + revision);
 }
 

@@ -85,12 +85,6 @@ Error ExplainText(std::string_view text) {
               Quoted(line.size() < 8 ? text.substr(0, 80) : line));
 }
 
-bool IsUnfinished(std::string_view name) {
-  constexpr std::array kPatterns = {"*.incomplete", "*.part",  "*.partial",        "*.crdownload",
-                                    "*.download",   "*.aria2", "sha256-*-partial*"};
-  return std::ranges::any_of(kPatterns, [&](const char* glob) { return MatchesGlob(glob, name); });
-}
-
 Error Unfinished(std::string_view evidence) {
   return Fail(Code::kBadFile, "an unfinished download ({}); let it finish, or start it again",
               evidence);
@@ -138,6 +132,12 @@ Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes) {
               kRaw);
 }
 
+bool IsUnfinished(std::string_view name) {
+  constexpr std::array kPatterns = {"*.incomplete", "*.part",  "*.partial",        "*.crdownload",
+                                    "*.download",   "*.aria2", "sha256-*-partial*"};
+  return std::ranges::any_of(kPatterns, [&](const char* glob) { return MatchesGlob(glob, name); });
+}
+
 Status RequireFinishedDownload(const fs::path& file) {
   if (IsUnfinished(file.filename().string())) return Unfinished("its name says so");
   for (const char* suffix : {".aria2", ".part", ".crdownload"}) {
@@ -166,9 +166,9 @@ Error ExplainFolderWithoutWeights(const fs::path& folder, std::span<const std::s
     return !name.starts_with('.') && HoldsWeights(folder / name);
   });
   if (!inside.empty()) {
-    return Fail(Code::kNotFound,
-                "this folder holds no weights itself; load one of its "
-                "sub-folders: {}",
+    return Fail(Code::kInvalid,
+                "this folder holds no weights itself; load one of its sub-folders, or pick it with "
+                "--variant: {}",
                 ListOf(inside, 20));
   }
   return Fail(Code::kNotFound,

@@ -14,6 +14,9 @@ namespace weightd::formats {
 // What a file that starts with `head` is, given that it is of no format that we read.
 Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes);
 
+// Whether `name` is one that downloaders give to a file until it is complete.
+bool IsUnfinished(std::string_view name);
+
 // Downloaders set the full length first, so only a name gives their unfinished work away.
 Status RequireFinishedDownload(const std::filesystem::path& file);
 

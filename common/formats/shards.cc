@@ -91,18 +91,61 @@ Result<Names> ListByName(const fs::path& folder, const Names& files) {
               Printable(folder.string()), Quoted(complete[0].front()), Quoted(complete[1].front()));
 }
 
+bool IsPresent(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// The same for all shards of one numbering. Empty for a file that is no shard.
+std::string NumberingOf(std::string_view file) {
+  const WeightName name = ParseWeightName(file);
+  return name.shard ? fmt::format("{}/{}{}", name.shard->count, name.family, name.extension) : "";
+}
+
+// The shards that an index lists may call, by their "-of-N", for others that it leaves out.
+Result<Names> AddUnlisted(const fs::path& folder, const WeightSet& set, const Names& listed,
+                          std::vector<Note>& notes) {
+  std::map<std::string, Names> by_numbering;
+  for (const std::string& file : listed) by_numbering[NumberingOf(file)].push_back(file);
+  by_numbering.erase("");
+  for (const std::string& file : set.files) {
+    const auto known = by_numbering.find(NumberingOf(file));
+    if (known != by_numbering.end()) known->second.push_back(file);
+  }
+  std::set<std::string> all(listed.begin(), listed.end());
+  for (const auto& [numbering, files] : by_numbering) {
+    const WeightName::Shard shard =
+        ParseWeightName(files.front()).shard.value_or(WeightName::Shard{});
+    Names others = AbsentByNumber(files, shard);
+    all.insert(files.begin(), files.end());
+    all.insert(others.begin(), others.end());
+    std::erase_if(others, [&](const std::string& name) { return IsPresent(folder / name); });
+    if (!others.empty()) return Missing(folder, others, "the other files' names call for");
+  }
+  Names unlisted;
+  std::ranges::set_difference(all, listed, std::back_inserter(unlisted));
+  if (!unlisted.empty()) {
+    notes.push_back(
+        {"stale-index",
+         fmt::format("added {}, which {} leaves out and the other shards' names call for",
+                     ListOf(unlisted), Quoted(set.index)),
+         "engines that follow the index will lack tensors; download it again"});
+  }
+  return Names(all.begin(), all.end());
+}
+
 // An index may list files of any name, and those are then no models of their own.
 void AbsorbIndexedFiles(const fs::path& folder, std::vector<WeightSet>& sets) {
   std::set<std::string> absorbed;
   for (WeightSet& set : sets) {
-    if (set.index.empty() || !set.files.empty()) continue;
+    if (set.index.empty()) continue;
     const Result<Names> listed = ReadIndex(folder / set.index);
     if (!listed.ok()) continue;
-    std::error_code ignored;
-    std::ranges::copy_if(*listed, std::back_inserter(set.files), [&](const std::string& name) {
-      return fs::exists(folder / name, ignored);
-    });
-    absorbed.insert(set.files.begin(), set.files.end());
+    std::set<std::string> files(set.files.begin(), set.files.end());
+    for (const std::string& file : *listed) {
+      if (IsPresent(folder / file) && files.insert(file).second) absorbed.insert(file);
+    }
+    set.files.assign(files.begin(), files.end());
   }
   std::erase_if(sets, [&](const WeightSet& set) {
     return set.index.empty() && absorbed.contains(set.label);
@@ -133,17 +176,31 @@ std::vector<WeightSet> FindWeightSets(const fs::path& folder, std::span<const st
   return sets;
 }
 
+void KeepNumberingOf(const fs::path& folder, std::string_view file, WeightSet& set) {
+  const std::string numbering = NumberingOf(file);
+  if (numbering.empty()) return;
+  const auto is_other = [&](const std::string& name) { return NumberingOf(name) != numbering; };
+  std::erase_if(set.files, is_other);
+  if (!set.index.empty()) {
+    const Result<Names> listed = ReadIndex(folder / set.index);
+    const auto is_here = [&](const std::string& name) { return IsPresent(folder / name); };
+    const bool describes_others = listed.ok() && std::ranges::all_of(*listed, is_other) &&
+                                  std::ranges::any_of(*listed, is_here);
+    if (!describes_others) return;
+    set.index.clear();
+  }
+  set.label = set.files.front();
+}
+
 Result<Names> ListShards(const fs::path& folder, const WeightSet& set, std::vector<Note>& notes) {
   if (set.index.empty()) return ListByName(folder, set.files);
 
   const fs::path index = folder / set.index;
-  Names listed = TRY(ReadIndex(index).About(Printable(index.string())));
+  const Names listed = TRY(ReadIndex(index).About(Printable(index.string())));
   Names absent;
-  std::error_code ignored;
-  std::ranges::copy_if(listed, std::back_inserter(absent), [&](const std::string& name) {
-    return !fs::exists(fs::symlink_status(folder / name, ignored));
-  });
-  if (absent.empty()) return listed;
+  std::ranges::copy_if(listed, std::back_inserter(absent),
+                       [&](const std::string& name) { return !IsPresent(folder / name); });
+  if (absent.empty()) return AddUnlisted(folder, set, listed, notes);
 
   // An index left by another build names none of the shards that are here.
   if (absent.size() == listed.size() && !set.files.empty()) {

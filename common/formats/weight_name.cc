@@ -65,6 +65,23 @@ bool HasWeightExtension(const WeightName& name) {
   return std::ranges::count(kExtensions, name.extension) != 0;
 }
 
+bool IsGeneric(const WeightName& name) {
+  const std::string_view stem = std::string_view(name.family).substr(0, name.family.find('.'));
+  return stem == "model" || stem == "consolidated" || stem.ends_with("pytorch_model");
+}
+
+bool IsCompanion(const WeightName& name) {
+  return name.family.starts_with("adapter_model") || HasTag(name, "mmproj");
+}
+
+bool HasTag(const WeightName& name, std::string_view tag) {
+  std::string words = "." + Lowercase(name.family) + name.extension + ".";
+  std::string wanted = "." + Lowercase(tag) + ".";
+  std::ranges::replace(words, '-', '.');
+  std::ranges::replace(wanted, '-', '.');
+  return words.find(wanted) != std::string::npos;
+}
+
 bool IsTrainerState(const WeightName& name) {
   constexpr std::array kPatterns = {"training_args", "optimizer*", "scheduler*",    "scaler",
                                     "rng_state*",    "sampler*",   "random_states*"};

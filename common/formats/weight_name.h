@@ -32,6 +32,15 @@ WeightName ParseWeightName(std::string_view name);
 
 bool HasWeightExtension(const WeightName& name);
 
+// "model", "consolidated" and the like: all of a model's weights, under a name that any may have.
+bool IsGeneric(const WeightName& name);
+
+// An adapter or a multimodal projector, which an engine loads in addition to a model.
+bool IsCompanion(const WeightName& name);
+
+// "fp16" is a tag of "model.fp16", and "q4_k_m" one of "llama-Q4_K_M", but "q4_k" is not.
+bool HasTag(const WeightName& name, std::string_view tag);
+
 // Optimizer state and the like, which trainers save beside the weights in the same formats.
 bool IsTrainerState(const WeightName& name);
 

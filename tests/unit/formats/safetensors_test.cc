@@ -169,7 +169,7 @@ TEST(Safetensors, RankAndNameLengthHaveStatedLimits) {
 
 TEST(Safetensors, OtherFilesAreNotMistakenForIt) {
   EXPECT_THAT(Parse(""), Refused("empty"));
-  EXPECT_THAT(Parse(R"({"text":{"that has a brace at byte 8":1}})"), Refused("not a"));
+  EXPECT_THAT(Parse(R"({"text":{"that has a brace at byte 8":1}})"), Refused("this is text"));
 }
 
 TEST(Reader, AFileThatShrinksIsAnError) {
