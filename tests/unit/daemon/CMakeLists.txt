@@ -1,4 +1,9 @@
 weightd_unit_tests(daemon_test
-  SOURCES admission_test.cc catalog_test.cc
+  SOURCES catalog_test.cc
   LIBRARIES weightd_catalog)
 target_include_directories(daemon_test PRIVATE ${PROJECT_SOURCE_DIR})
+
+weightd_unit_tests(policy_test
+  SOURCES admission_test.cc duration_test.cc extent_test.cc keep_plan_test.cc pressure_test.cc
+  LIBRARIES weightd_catalog)
+target_include_directories(policy_test PRIVATE ${PROJECT_SOURCE_DIR})
