@@ -5,7 +5,7 @@ from collections.abc import Callable
 from demo.daemon import Daemon
 
 from bench.report import Findings
-from bench.sections import attach, clients, cold, headers, latency, scale
+from bench.sections import attach, clients, cold, headers, idle, latency, scale
 from bench.setup import Setup
 
 SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
@@ -15,4 +15,5 @@ SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
     "latency": latency.measure,
     "scale": scale.measure,
     "headers": headers.measure,
+    "idle": idle.measure,
 }
