@@ -18,7 +18,7 @@ def entry(begin, end, **changes):
 # The file's content, and a word of the cause.
 BAD_FILES = {
     "empty": (b"", "empty"),
-    "a web page": (b"<!DOCTYPE html><html>Sign in</html>", "not a"),
+    "a web page": (b"<!DOCTYPE html><html>Sign in</html>", "web page"),
     "header past the end": (struct.pack("<Q", 5000) + b"{}", "header"),
     "header over the limit": (struct.pack("<Q", 100_000_001) + b"{}", "header"),
     "broken JSON": (encode(b'{"w": {'), "JSON"),
