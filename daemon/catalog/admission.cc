@@ -66,6 +66,11 @@ Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room 
     if (tenant.priority > demand.priority ||
         (FreeBytes(room) >= demand.wanted_bytes && !frees_store))
       continue;
+    // A large mapped model need not go whole for the sake of a little room.
+    if (!frees_store && demand.wanted_bytes - FreeBytes(room) <= tenant.yielding_bytes / 4) {
+      grant.trim = i;
+      break;
+    }
     grant.evict.push_back(i);
     Vacate(tenant.charged_bytes, tenant.copy, room);
   }
@@ -76,7 +81,8 @@ Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room 
   for (size_t i = 0; i < tenants.size(); ++i) {
     const Tenant& tenant = tenants[i];
     if (std::ranges::count(grant.evict, i) != 0) continue;
-    if (tenant.priority < demand.priority) Vacate(tenant.yielding_bytes, false, room);
+    if (tenant.priority < demand.priority || grant.trim == i)
+      Vacate(tenant.yielding_bytes, false, room);
     if (tenant.priority <= demand.priority || demand.guarantee)
       Vacate(tenant.yielding_bytes, false, for_required);
   }

@@ -42,7 +42,8 @@ struct Tenant {
 struct Grant {
   uint64_t bytes = 0;
   std::vector<size_t> evict;    // Positions of tenants that must go first,
-  uint64_t displace_bytes = 0;  // and then this much of the lowest-ranking segments.
+  uint64_t displace_bytes = 0;  // and then this much of the lowest-ranking segments,
+  std::optional<size_t> trim;   // starting with those of this idle tenant.
 };
 
 // Positions of the idle tenants: the lowest priority first, then the least recently used.

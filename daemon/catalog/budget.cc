@@ -167,7 +167,7 @@ void Budget::Decide(const Versions& versions, const Obstacles& obstacles) {
   context_.scheduler.Post([this] { ServeNext(); });
   if (!grant.ok()) return claim.done(grant.error());
   if (claim.version->phase == Phase::kLoading) claim.version->charged_bytes = grant->bytes;
-  keeper_.Displace(grant->displace_bytes,
+  keeper_.Displace(grant->displace_bytes, grant->trim ? versions[*grant->trim].get() : nullptr,
                    [done = std::move(claim.done), bytes = grant->bytes]() mutable { done(bytes); });
 }
 

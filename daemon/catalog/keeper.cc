@@ -173,13 +173,14 @@ void Keeper::AnswerWaiters(bool settled) {
   }
 }
 
-void Keeper::Displace(uint64_t bytes, Task then) {
+void Keeper::Displace(uint64_t bytes, const Version* first, Task then) {
   valve_.Allow(SubtractOrZero(context_.inventory.ChargedBytes(), bytes));
   if (bytes == 0) return then();
   Field field = Survey();
-  // Nothing new is taken on, so nothing that is not kept may outrank what is.
-  for (Contender& contender : field.contenders) {
-    if (!contender.kept) contender.bytes = 0;
+  for (size_t i = 0; i < field.contenders.size(); ++i) {
+    Contender& contender = field.contenders[i];
+    if (!contender.kept) contender.bytes = 0;  // Nothing is taken on, so it must outrank nothing.
+    if (field.places[i].version.get() == first) contender.priority = INT32_MIN;
   }
   Apply(field, PlanMoves(field.contenders, SubtractOrZero(field.kept_bytes, bytes), 0),
         std::move(then));

@@ -22,9 +22,9 @@ class Keeper {
   void Reconsider();
   // Calls `then` once each guarantee of `version` is kept, or as many as can be.
   void Secure(const std::shared_ptr<Version>& version, Task then);
-  // Gives up the lowest-ranking `bytes` for a load that has been charged already, and calls `then`
-  // once they are unlocked.
-  void Displace(uint64_t bytes, Task then);
+  // Gives up the lowest-ranking `bytes`, from `first` if that is not null, for a load that has been
+  // charged already. Calls `then` once they are unlocked.
+  void Displace(uint64_t bytes, const Version* first, Task then);
 
   // Looks at available memory now, as it does several times a second anyway.
   void CheckPressure();

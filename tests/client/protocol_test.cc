@@ -126,7 +126,7 @@ TEST_F(Protocol, SkipsWhatItDoesNotKnowAndKeepsNoDescriptor) {
     v1::Tensor& tensor = *frame.mutable_tensors()->mutable_tensors(0);
     tensor.clear_shape();
     google::protobuf::UnknownFieldSet& extra =
-        *tensor.GetReflection()->MutableUnknownFields(&tensor);
+        *v1::Tensor::GetReflection()->MutableUnknownFields(&tensor);
     extra.AddLengthDelimited(99, "new");
     extra.AddFixed64(1, 5);  // A known field of the wrong type.
     extra.AddVarint(3, 2);   // The shape, not packed.

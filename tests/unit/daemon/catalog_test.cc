@@ -1,4 +1,6 @@
 // Orders of events that a running daemon meets too seldom to test there.
+#include <array>
+
 #include "tests/unit/daemon/catalog_fixture.h"
 
 namespace weightd::test {
@@ -122,6 +124,61 @@ TEST_F(CatalogTest, LoadingAModelsOwnPathLeavesThatPathWorking) {
     EXPECT_EQ(ReadFile(path), ReadFile(sources_ / "a.safetensors"));
     EXPECT_EQ(StoreEntries(), 1);
   }
+}
+
+TEST_F(CatalogTest, AClientThatComesDuringTheSearchForRoomKeepsItsModel) {
+  Must(*Load(Source("oldest")));
+  scheduler_.Advance(1s);
+  Must(*Load(Source("newer")));
+  scheduler_.Hold(Lane::kInspect);
+  const auto load = Load(Source("c"));
+  scheduler_.RunOne(Lane::kInspect);  // The headers; the search for idle models is next.
+  Must(catalog_.Attach("oldest", {}));
+  scheduler_.Resume(Lane::kInspect);
+
+  EXPECT_THAT(*load, IsOk());
+  EXPECT_NE(Must(catalog_.Find("oldest")).content, nullptr);
+  EXPECT_EQ(Must(catalog_.Find("newer")).content, nullptr);
+}
+
+TEST_F(CatalogTest, LoadsThatRaceNeverCountOnTheSameRoom) {
+  scheduler_.Hold(Lane::kBulk);
+  const std::array loads = {Load(Source("a")), Load(Source("b")), Load(Source("c"))};
+  EXPECT_LE(Report().used_bytes(), kMiB);
+  scheduler_.Resume(Lane::kBulk);
+
+  EXPECT_THAT(*loads[0], IsOk());
+  EXPECT_THAT(*loads[1], IsOk());
+  EXPECT_THAT(*loads[2], FailsWith(Code::kNoRoom, "budget"));
+}
+
+TEST_F(CatalogTest, WarmingAnEvictedModelNeverUndoesItsReplacement) {
+  Must(*Load(Source("a", "name")));
+  Must(*Load(Source("b", "other")));
+  catalog_.Evict("name", Answer<uint64_t>().Receiver());
+  scheduler_.Settle();
+  scheduler_.Hold(Lane::kBulk);
+  const auto attach = Prepare("name");
+  Must(*Load(Source("b", "name")));
+  scheduler_.Resume(Lane::kBulk);
+
+  EXPECT_EQ(Must(*attach), "name");
+  EXPECT_EQ(Must(catalog_.Find("name")).version, Must(catalog_.Find("other")).version);
+  EXPECT_EQ(StoreEntries(), 1);
+}
+
+TEST_F(CatalogTest, TheIdleTimeoutRunsFromTheLastDetach) {
+  v1::LoadRequest request = Source("a");
+  request.set_idle_timeout_seconds(60);
+  Must(*Load(request));
+  const catalog::Id lease = Must(catalog_.Attach("a", {})).lease;
+  scheduler_.Advance(90s);
+  catalog_.Detach(lease);
+  scheduler_.Advance(58s);
+  EXPECT_EQ(Report().models(0).state(), v1::Model::STATE_SERVING);
+  scheduler_.Advance(4s);
+  EXPECT_EQ(Report().models(0).state(), v1::Model::STATE_EVICTED);
+  EXPECT_EQ(Report().used_bytes(), 0);
 }
 
 TEST_F(CatalogTest, NamesThatDifferGetPathsThatDiffer) {

@@ -28,6 +28,12 @@ class ManualScheduler final : public catalog::Scheduler {
     Settle();
   }
 
+  // Lets the first task of a held lane through.
+  void RunOne(catalog::Lane lane) {
+    std::ranges::find(tasks_, lane, &Queued::first)->first.reset();
+    Settle();
+  }
+
   // Runs tasks until only those of held lanes are left.
   void Settle() {
     while (true) {
@@ -51,7 +57,9 @@ class ManualScheduler final : public catalog::Scheduler {
   }
 
  private:
-  std::deque<std::pair<std::optional<catalog::Lane>, catalog::Task>> tasks_;
+  using Queued = std::pair<std::optional<catalog::Lane>, catalog::Task>;
+
+  std::deque<Queued> tasks_;
   std::multimap<catalog::Clock::time_point, catalog::Task> timers_;
   std::set<catalog::Lane> held_;
   catalog::Clock::time_point now_;
