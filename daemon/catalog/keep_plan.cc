@@ -12,7 +12,7 @@ constexpr float kIncumbency = 2;
 auto RankOf(const Contender& c) {
   float score = c.heat.Recurs() ? c.heat.Score() : 0;
   if (c.kept) score = kIncumbency * c.heat.Score();
-  return std::tuple(c.guaranteed, c.priority, score, c.kept, c.resident);
+  return std::tuple(c.guaranteed && c.kept, c.guaranteed, c.priority, score, c.kept, c.resident);
 }
 
 std::vector<size_t> BestFirst(std::span<const Contender> contenders) {

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/text.h"
 #include "common/wire/descriptors.h"
@@ -200,13 +201,27 @@ void Loader::MakeRoomForGuarantees(Request& request) {
   if (BytesOf(segments, layout) <= context_.limits.budget_bytes) {
     std::erase_if(segments, [&](size_t segment) { return version.segments[segment].kept; });
   }
-  if (segments.empty()) return Claim(request);
-  const uint64_t bytes = BytesOf(segments, layout);
+  const uint64_t bytes = SubtractOrZero(BytesOf(segments, layout), BytesGivenUpBy(request));
+  if (bytes == 0) return Claim(request);
   budget_.Request(request.version, {false, bytes, bytes, request.origin.request.priority(), true},
                   [next = Then(request.id, &Loader::Claim),
                    location = LocationOf(request.origin)](const Result<uint64_t>& granted) mutable {
                     next(granted.ok() ? Status() : Status(granted.error()).About(location));
                   });
+}
+
+// What the model that `request` replaces is guaranteed now, and will not be.
+uint64_t Loader::BytesGivenUpBy(const Request& request) const {
+  const auto replaced = context_.inventory.models.find(request.name);
+  if (request.intent != Intent::kReplace || replaced == context_.inventory.models.end() ||
+      replaced->second.version != request.version)
+    return 0;
+  const memory::Layout& layout = request.version->content->image().layout();
+  std::vector<size_t> given_up;
+  std::ranges::set_difference(GuaranteedSegments(replaced->second.origin, layout),
+                              GuaranteedSegments(request.origin, layout),
+                              std::back_inserter(given_up));
+  return BytesOf(given_up, layout);
 }
 
 void Loader::Claim(Request& request) {
@@ -271,11 +286,15 @@ void Loader::Close() {
 
 void Loader::UpdateClaims(Version& version) {
   std::vector<const Origin*> claims;
-  for (const auto& [name, model] : context_.inventory.models) {
-    if (model.version.get() == &version) claims.push_back(&model.origin);
-  }
+  std::set<std::string_view> being_replaced;
   for (const auto& [id, request] : requests_) {
-    if (request.version.get() == &version && request.claiming) claims.push_back(&request.origin);
+    if (request.version.get() != &version || !request.claiming) continue;
+    claims.push_back(&request.origin);
+    if (request.intent == Intent::kReplace) being_replaced.insert(request.name);
+  }
+  for (const auto& [name, model] : context_.inventory.models) {
+    if (model.version.get() == &version && !being_replaced.contains(name))
+      claims.push_back(&model.origin);
   }
   if (claims.empty()) return;
   version.priority = INT32_MIN;

@@ -80,6 +80,7 @@ class Loader {
   void OnRead(const std::shared_ptr<Version>& version, Result<std::shared_ptr<Content>> content);
   void Verify(Request& request);
   void MakeRoomForGuarantees(Request& request);
+  uint64_t BytesGivenUpBy(const Request& request) const;
   void Claim(Request& request);
   void LockGuarantees(Request& request);
   void Finish(Request& request);
