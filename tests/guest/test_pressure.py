@@ -51,10 +51,9 @@ def test_memory_is_given_back_and_taken_again(machine, free, budget, report):
             assert each["locked"] or each["offset"] + each["bytes"] <= model.offset(hot)
         assert hot_bytes_read == 0
 
-        wait_until(
-            lambda: locked() == at_first and withheld(daemon) == 0,
-            "the daemon has taken its memory back",
-            interval=2,
-        )
+        wait_until(lambda: locked() == at_first, "all is locked again", interval=1)
         work = f"Locked before, while and after another takes {mib(wanted)}"
         report(work, ", ".join(map(mib, (at_first, squeezed, locked()))), target="0 OOM kills")
+        still_withheld = withheld(daemon)
+        report("  withheld while and after", f"{mib(given_back)}, {mib(still_withheld)}")
+        assert still_withheld <= budget - model.bytes

@@ -24,11 +24,10 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
         assert status["locked_bytes"] <= DEFAULT_LOCK_LIMIT
         assert "locking" in topics(status)
 
-        # The stream would race with the sweep, and dropping caches spares what is mapped.
+        # Neither a stream nor dropping caches evicts what the daemon maps and touches. A hog does.
         start = machine.bytes_read("model")
-        with daemon.paused():
-            engine.open_stream()
-            engine.stream(machine.memory * 3 // 2)
+        with daemon.paused(), Workload(machine) as hog:
+            hog.take(free - model.bytes * 2 // 5)
         wait_until(
             lambda: daemon.model()["resident_bytes"] == model.bytes,
             "the sweep has read the model again",
@@ -39,9 +38,9 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
         engine.use(model.tensors)
         faulted = machine.bytes_read("model") - start - swept
 
-    work = f"Using {mib(model.bytes)} after a stream, with no right to lock"
+    work = f"Using {mib(model.bytes)} after its eviction, with no right to lock"
     report(work, f"{mib(faulted)} ({mib(swept)} swept in)", target="0")
-    assert swept > model.bytes / 2, "the stream is too weak to show anything"
+    assert swept > model.bytes / 2, "too little was evicted to show anything"
     assert faulted == 0
 
 
