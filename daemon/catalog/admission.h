@@ -35,7 +35,7 @@ struct Tenant {
   uint64_t charged_bytes = 0;
   uint64_t yielding_bytes = 0;  // Mapped and not guaranteed, so it can go a segment at a time.
   int32_t priority = 0;
-  bool idle = false;  // Unused, not pinned, and possible to rebuild.
+  bool idle = false;  // Unused, without guarantees, and possible to rebuild.
   Clock::time_point last_used;
 };
 

@@ -62,8 +62,8 @@ Budget::Versions Budget::Serving() const {
 }
 
 Status Budget::CheckEvictable(const Version& version) const {
-  if (version.phase != Phase::kServing || is_awaited_(version)) {
-    return Fail(Code::kConflict, "it is being loaded or unloaded; try again");
+  if (version.phase != Phase::kServing || is_awaited_(version) || version.readers > 0) {
+    return Fail(Code::kConflict, "it is being loaded, read or unloaded; try again");
   }
   if (!version.leases.empty()) {
     return Fail(Code::kConflict, "it has {}, such as pid {}; they must detach first",
@@ -110,26 +110,35 @@ void Budget::Survey(Versions versions, bool insisting,
       });
 }
 
-std::vector<Tenant> Budget::Tenants(const Versions& versions, const Obstacles& obstacles) const {
+std::vector<Tenant> Budget::Tenants(const Versions& versions, const Obstacles& obstacles,
+                                    const Version* outgoing) const {
   std::vector<Tenant> tenants(versions.size());
   for (size_t i = 0; i < versions.size(); ++i) {
     const Version& version = *versions[i];
     if (version.phase != Phase::kServing) continue;
-    const bool idle = obstacles[i].ok();
-    const bool forgotten = idle && context_.inventory.AnyModelOf(version) == nullptr;
+    const bool forgotten = obstacles[i].ok() && context_.inventory.AnyModelOf(version) == nullptr;
+    const bool idle = forgotten || (obstacles[i].ok() &&
+                                    std::ranges::none_of(version.segments, &SegmentState::hot));
     tenants[i] = {version.is_copy(),
                   version.charged_bytes,
                   YieldingBytes(version),
-                  forgotten ? INT32_MIN : version.priority,
+                  forgotten || &version == outgoing ? INT32_MIN : version.priority,
                   idle,
                   version.last_used};
   }
   return tenants;
 }
 
-void Budget::Request(std::shared_ptr<Version> version, const Demand& demand, Done<uint64_t> done) {
-  claims_.push_back({std::move(version), demand, std::move(done)});
+void Budget::Request(std::shared_ptr<Version> version, std::shared_ptr<Version> predecessor,
+                     const Demand& demand, Done<uint64_t> done) {
+  claims_.push_back({std::move(version), std::move(predecessor), demand, std::move(done)});
   ServeNext();
+}
+
+bool Budget::IsMemoryBeingFreed() const {
+  return std::ranges::any_of(context_.inventory.versions, [](const auto& version) {
+    return version->phase == Phase::kLeaving && version->charged_bytes > 0;
+  });
 }
 
 void Budget::ServeNext() {
@@ -140,12 +149,7 @@ void Budget::ServeNext() {
       (unaided.ok() && unaided->bytes == claim.demand.wanted_bytes)) {
     return Decide({}, {});
   }
-  // Forget calls again when that memory is free.
-  if (std::ranges::any_of(context_.inventory.versions, [](const auto& other) {
-        return other->phase == Phase::kLeaving && other->charged_bytes > 0;
-      })) {
-    return;
-  }
+  if (IsMemoryBeingFreed()) return;  // Forget calls again.
   surveying_ = true;
   Survey(Serving(), false, [this](const Versions& versions, const Obstacles& obstacles) {
     surveying_ = false;
@@ -154,10 +158,13 @@ void Budget::ServeNext() {
 }
 
 void Budget::Decide(const Versions& versions, const Obstacles& obstacles) {
+  // A version that is about to lose its name, and has no client, makes way before any other.
+  const Version* outgoing = claims_.front().predecessor.get();
+  if (outgoing != nullptr && !outgoing->leases.empty()) outgoing = nullptr;
   const Result<Grant> grant =
       claims_.front().version->phase == Phase::kLeaving
           ? Fail(Code::kCancelled, "cancelled")
-          : Admit(claims_.front().demand, Tenants(versions, obstacles), MeasureRoom());
+          : Admit(claims_.front().demand, Tenants(versions, obstacles, outgoing), MeasureRoom());
   if (grant.ok() && !grant->evict.empty()) {
     for (const size_t i : grant->evict) Evict(versions[i], "to make room for another model", [] {});
     return;  // The claim is decided anew once they are gone.
@@ -167,7 +174,7 @@ void Budget::Decide(const Versions& versions, const Obstacles& obstacles) {
   context_.scheduler.Post([this] { ServeNext(); });
   if (!grant.ok()) return claim.done(grant.error());
   if (claim.version->phase == Phase::kLoading) claim.version->charged_bytes = grant->bytes;
-  keeper_.Displace(grant->displace_bytes, grant->trim ? versions[*grant->trim].get() : nullptr,
+  keeper_.Displace(grant->displace_bytes, grant->trim ? versions[*grant->trim].get() : outgoing,
                    [done = std::move(claim.done), bytes = grant->bytes]() mutable { done(bytes); });
 }
 
@@ -185,10 +192,10 @@ void Budget::TryToEvict(const std::shared_ptr<Version>& version, bool insisting,
 }
 
 void Budget::RelievePressure() {
-  if (std::exchange(surveying_, true)) return;
+  if (IsMemoryBeingFreed() || std::exchange(surveying_, true)) return;
   Survey(Serving(), false, [this](const Versions& versions, const Obstacles& obstacles) {
     surveying_ = false;
-    const std::vector<size_t> order = EvictionOrder(Tenants(versions, obstacles));
+    const std::vector<size_t> order = EvictionOrder(Tenants(versions, obstacles, nullptr));
     const auto copy = std::ranges::find_if(order, [&](size_t i) { return versions[i]->is_copy(); });
     if (copy != order.end()) Evict(versions[*copy], "because the host was short of memory", [] {});
     ServeNext();

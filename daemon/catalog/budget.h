@@ -24,8 +24,10 @@ class Budget {
   Room MeasureRoom() const;
 
   // Makes room for `version`, and gives `done` the bytes granted once they are really free. A
-  // version that is still loading is charged for them.
-  void Request(std::shared_ptr<Version> version, const Demand& demand, Done<uint64_t> done);
+  // version that is still loading is charged for them. `predecessor`, which it will replace, may be
+  // null.
+  void Request(std::shared_ptr<Version> version, std::shared_ptr<Version> predecessor,
+               const Demand& demand, Done<uint64_t> done);
 
   // Evicts `version` if nothing speaks against it, and gives `done` the bytes freed. When
   // `insisting`, a mapped file that is or may be in use by an unmodified engine is no obstacle.
@@ -45,6 +47,7 @@ class Budget {
 
   struct Claim {
     std::shared_ptr<Version> version;
+    std::shared_ptr<Version> predecessor;
     Demand demand;
     Done<uint64_t> done;
   };
@@ -52,7 +55,9 @@ class Budget {
   Status CheckEvictable(const Version& version) const;
   void Survey(Versions versions, bool insisting,
               absl::AnyInvocable<void(const Versions&, Obstacles)> then);
-  std::vector<Tenant> Tenants(const Versions& versions, const Obstacles& obstacles) const;
+  std::vector<Tenant> Tenants(const Versions& versions, const Obstacles& obstacles,
+                              const Version* outgoing) const;
+  bool IsMemoryBeingFreed() const;
   Versions Serving() const;
   void ServeNext();
   void Decide(const Versions& versions, const Obstacles& obstacles);

@@ -3,6 +3,7 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/text.h"
 #include "daemon/catalog/report.h"
@@ -101,6 +102,16 @@ Result<Model*> Catalog::FindWarm(std::string_view name) {
               Quoted(name));
 }
 
+template <typename T>
+Done<T> Catalog::Reading(std::shared_ptr<Version> version, Done<T> done) {
+  ++version->readers;
+  return [this, version = std::move(version), done = std::move(done)](Result<T> result) mutable {
+    --version->readers;
+    names_.ReleaseIfUnused(version, [] {});
+    done(std::move(result));
+  };
+}
+
 void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
                      Done<v1::Verification> done) {
   const Result<Model*> model = FindWarm(name);
@@ -110,7 +121,7 @@ void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
       [content = (*model)->version->content, files = (*model)->origin.files, job = std::move(job)] {
         return catalog::Verify(*content, files, *job);
       },
-      std::move(done));
+      Reading((*model)->version, std::move(done)));
 }
 
 Result<Snapshot> Catalog::Find(std::string_view name) {
@@ -146,7 +157,8 @@ void Catalog::Detach(Id lease) {
 }
 
 std::shared_ptr<Version> Catalog::FindServing(std::string_view version) const {
-  const auto& versions = context_.inventory.versions;
+  // Newest first: an overwritten file that was restored has its old id again.
+  const auto versions = std::views::reverse(context_.inventory.versions);
   const auto found = std::ranges::find_if(versions, [&](const auto& v) {
     return v->id == version && v->phase == Version::Phase::kServing;
   });
@@ -166,7 +178,7 @@ void Catalog::Prefetch(std::string_view version, std::vector<memory::Extent> ext
                      "the daemon no longer holds version {}; attach the model again",
                      Quoted(version)));
   }
-  prefetcher_.Fetch(found, std::move(extents), std::move(job), std::move(done));
+  prefetcher_.Fetch(found, std::move(extents), std::move(job), Reading(found, std::move(done)));
 }
 
 void Catalog::Report(std::string_view name, Done<v1::GetStatusResponse> done) {

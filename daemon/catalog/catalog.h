@@ -83,6 +83,9 @@ class Catalog {
   // Null unless it is warm. Unlike Inventory::FindVersion, this finds an overwritten one too.
   std::shared_ptr<Version> FindServing(std::string_view version) const;
   Result<Model*> FindWarm(std::string_view name);
+  // Counts a reader of `version` until `done` is called.
+  template <typename T>
+  Done<T> Reading(std::shared_ptr<Version> version, Done<T> done);
 
   Context context_;
   Keeper keeper_;

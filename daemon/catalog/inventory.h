@@ -61,6 +61,7 @@ struct Version {
   std::shared_ptr<memory::Job> job = std::make_shared<memory::Job>();  // Cancelled as it leaves.
   std::shared_ptr<const Content> content;                              // Set while serving.
   std::map<Id, Lease> leases;
+  size_t readers = 0;  // Verifications and prefetches under way, which hold its memory too.
   Clock::time_point last_used;
 
   // The strongest that any of its names asks for.

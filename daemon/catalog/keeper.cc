@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr auto kCalmPeriod = 500ms;
 constexpr auto kTightPeriod = 100ms;
 constexpr auto kUnreadablePause = 30s;
-// Giving memory back waits behind at most this much reading.
+// The plan is made anew after this much reading.
 constexpr uint64_t kStepBytes = 64 * kMiB;
 
 bool IsPlanned(const Version& version) {
@@ -34,11 +34,15 @@ struct Chore {
   size_t segment;
 };
 
-Status Keep(const Chore& chore) {
-  memory::Image& image = chore.content->image();
+Status Fetch(const Chore& chore) {
+  const memory::Image& image = chore.content->image();
   const memory::Piece whole{chore.segment, image.segments()[chore.segment]};
   TRY(Prefetch(image, {&whole, 1}, *chore.job));
-  return image.Lock(chore.segment).ok() ? Status() : image.Populate(chore.segment);
+  return {};
+}
+
+Chore ChoreFor(const Version& version, size_t segment) {
+  return {version.content, version.job, segment};
 }
 
 void Mark(Version& version, size_t segment, bool kept) {
@@ -58,6 +62,12 @@ Keeper::Keeper(Context& context, std::function<void()> on_starved)
 }
 
 void Keeper::Tick() {
+  for (const auto& version : context_.inventory.versions) {
+    std::optional<Clock::time_point>& since = version->unreadable_since;
+    if (!since || context_.scheduler.Now() - *since < kUnreadablePause) continue;
+    since.reset();
+    Reconsider();
+  }
   if (!context_.inventory.versions.empty() || withheld_bytes() > 0) CheckPressure();
   const bool tight =
       context_.inventory.ChargedBytes() > 0 && SpareBytes() < 4 * context_.limits.floor_bytes;
@@ -77,7 +87,7 @@ void Keeper::CheckPressure() {
             : fmt::format("{} is available, below the floor of {}; giving memory back",
                           FormatSize(available), FormatSize(context_.limits.floor_bytes)));
   }
-  if (short_now && std::ranges::none_of(Survey().contenders, [](const Contender& c) {
+  if (short_now && !releasing_ && std::ranges::none_of(Survey().contenders, [](const Contender& c) {
         return c.kept && !c.guaranteed;
       })) {
     on_starved_();
@@ -115,15 +125,12 @@ uint64_t Keeper::Allowance() {
 
 Keeper::Field Keeper::Survey() const {
   Field field;
-  const Clock::time_point now = context_.scheduler.Now();
   for (const auto& version : context_.inventory.versions) {
     if (!IsPlanned(*version)) continue;
-    const bool paused =
-        version->unreadable_since && now - *version->unreadable_since < kUnreadablePause;
     for (size_t i = 0; i < version->segments.size(); ++i) {
       const SegmentState& state = version->segments[i];
       if (version->overwritten_file && state.kept) field.stale.push_back({version, i});
-      if (version->overwritten_file || (paused && !state.kept)) continue;
+      if (version->overwritten_file || (version->unreadable_since && !state.kept)) continue;
       field.contenders.push_back({version->BytesOf(i), version->priority, state.heat,
                                   version->IsGuaranteed(i), state.kept, state.resident_share == 1});
       field.places.push_back({version, i});
@@ -134,7 +141,12 @@ Keeper::Field Keeper::Survey() const {
 }
 
 void Keeper::Reconsider() {
-  if (!std::exchange(changed_, true)) context_.scheduler.Post([this] { Step(); });
+  changed_ = true;
+  if (std::exchange(step_due_, true)) return;
+  context_.scheduler.Post([this] {
+    step_due_ = false;
+    Step();
+  });
 }
 
 void Keeper::Secure(const std::shared_ptr<Version>& version, Task then) {
@@ -143,19 +155,26 @@ void Keeper::Secure(const std::shared_ptr<Version>& version, Task then) {
 }
 
 void Keeper::Step() {
-  if (stepping_) return;
+  if (releasing_) return;
   const uint64_t allowance = Allowance();
   if (std::exchange(planned_allowance_, allowance) == allowance && !changed_) return;
   changed_ = false;
   const Field field = Survey();
-  const Moves moves = PlanMoves(field.contenders, allowance, kStepBytes);
-  if (moves.empty() && field.stale.empty()) return AnswerWaiters(true);
-  stepping_ = true;
-  Apply(field, moves, [this] {
-    stepping_ = false;
-    changed_ = true;
-    AnswerWaiters(false);
-    Step();
+  const Moves moves = PlanMoves(field.contenders, allowance, taking_ ? 0 : kStepBytes);
+  if (moves.empty() && field.stale.empty()) {
+    if (!taking_) AnswerWaiters(true);
+    return;
+  }
+
+  std::vector<Place> taken;
+  for (const size_t i : moves.keep)
+    Mark(*taken.emplace_back(field.places[i]).version, field.places[i].segment, true);
+  releasing_ = true;
+  taking_ |= !taken.empty();
+  Release(field, moves, [this, taken = std::move(taken)]() mutable {
+    releasing_ = false;
+    if (!taken.empty()) ReadIn(std::move(taken));
+    Reconsider();
   });
 }
 
@@ -182,46 +201,70 @@ void Keeper::Displace(uint64_t bytes, const Version* first, Task then) {
     if (!contender.kept) contender.bytes = 0;  // Nothing is taken on, so it must outrank nothing.
     if (field.places[i].version.get() == first) contender.priority = INT32_MIN;
   }
-  Apply(field, PlanMoves(field.contenders, SubtractOrZero(field.kept_bytes, bytes), 0),
-        std::move(then));
+  Release(field, PlanMoves(field.contenders, SubtractOrZero(field.kept_bytes, bytes), 0),
+          std::move(then));
 }
 
 // The books change at once, and the lane's order makes memory follow them.
-void Keeper::Apply(const Field& field, const Moves& moves, Task then) {
-  const auto book = [](const Place& place, bool kept) {
-    Mark(*place.version, place.segment, kept);
-    return Chore{place.version->content, place.version->job, place.segment};
-  };
-  std::vector<Chore> releases;
-  std::vector<Chore> keeps;
-  std::vector<Place> taken;
-  for (const Place& place : field.stale) releases.push_back(book(place, false));
-  for (const size_t i : moves.release) releases.push_back(book(field.places[i], false));
-  for (const size_t i : moves.keep)
-    keeps.push_back(book(taken.emplace_back(field.places[i]), true));
-
+void Keeper::Release(const Field& field, const Moves& moves, Task then) {
+  std::vector<Place> places = field.stale;
+  for (const size_t i : moves.release) places.push_back(field.places[i]);
+  std::vector<Chore> chores;
+  for (const auto& [version, segment] : places) {
+    Mark(*version, segment, false);
+    chores.push_back(ChoreFor(*version, segment));
+  }
   context_.scheduler.Run(
       Lane::kUpkeep,
-      [releases = std::move(releases), keeps = std::move(keeps)] {
-        for (const Chore& chore : releases) chore.content->image().Release(chore.segment);
+      [chores = std::move(chores)] {
+        for (const Chore& chore : chores) chore.content->image().Release(chore.segment);
+        return Status();
+      },
+      [then = std::move(then)](const Status&) mutable { then(); });
+}
+
+void Keeper::ReadIn(std::vector<Place> taken) {
+  std::erase_if(taken, [](const Place& place) { return !IsPlanned(*place.version); });
+  std::vector<Chore> chores;
+  chores.reserve(taken.size());
+  for (const auto& [version, segment] : taken) chores.push_back(ChoreFor(*version, segment));
+  context_.scheduler.Run(
+      Lane::kPrefetch,
+      [chores = std::move(chores)] {
         std::vector<Status> outcomes;
-        std::ranges::transform(keeps, std::back_inserter(outcomes), Keep);
+        std::ranges::transform(chores, std::back_inserter(outcomes), Fetch);
         return outcomes;
       },
-      [this, taken = std::move(taken),
-       then = std::move(then)](const std::vector<Status>& outcomes) mutable {
+      [this, taken = std::move(taken)](const std::vector<Status>& outcomes) {
         for (size_t i = 0; i < taken.size(); ++i) {
           Version& version = *taken[i].version;
-          if (!IsPlanned(version)) continue;
-          if (!outcomes[i].ok()) {
-            Mark(version, taken[i].segment, false);
-            if (!version.unreadable_since)
-              spdlog::warn("{}: {}", Quoted(version.last_name), outcomes[i].error().message);
+          if (outcomes[i].ok() || !IsPlanned(version)) continue;
+          Mark(version, taken[i].segment, false);
+          if (!std::exchange(version.unreadable_since, context_.scheduler.Now())) {
+            spdlog::warn("{}: {}", Quoted(version.last_name), outcomes[i].error().message);
           }
-          version.unreadable_since =
-              outcomes[i].ok() ? std::nullopt : std::optional(context_.scheduler.Now());
         }
-        then();
+        Lock(taken);
+      });
+}
+
+void Keeper::Lock(const std::vector<Place>& taken) {
+  std::vector<Chore> chores;
+  for (const auto& [version, segment] : taken) {
+    // It may have been given up again while it was read.
+    if (IsPlanned(*version) && version->segments[segment].kept)
+      chores.push_back(ChoreFor(*version, segment));
+  }
+  context_.scheduler.Run(
+      Lane::kUpkeep,
+      [chores = std::move(chores)] {
+        for (const Chore& chore : chores) chore.content->image().Hold(chore.segment);
+        return Status();
+      },
+      [this](const Status&) {
+        taking_ = false;
+        AnswerWaiters(false);
+        Reconsider();
       });
 }
 

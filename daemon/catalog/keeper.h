@@ -51,7 +51,9 @@ class Keeper {
   Field Survey() const;
   uint64_t Allowance();
   void Step();
-  void Apply(const Field& field, const Moves& moves, Task then);
+  void Release(const Field& field, const Moves& moves, Task then);
+  void ReadIn(std::vector<Place> taken);
+  void Lock(const std::vector<Place>& taken);
   void AnswerWaiters(bool settled);
 
   Context& context_;
@@ -61,7 +63,9 @@ class Keeper {
   uint64_t planned_allowance_ = 0;
   bool held_back_ = false;
   bool changed_ = false;
-  bool stepping_ = false;
+  bool step_due_ = false;
+  bool releasing_ = false;
+  bool taking_ = false;  // A slow drive holds up only this, never a release.
 };
 
 }  // namespace weightd::catalog

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/wire/descriptors.h"
 #include "daemon/catalog/guarantee.h"
+#include "daemon/catalog/source_check.h"
 #include "daemon/catalog/verification.h"
 
 namespace weightd::catalog {
@@ -19,6 +20,16 @@ Error ShuttingDown() { return Fail(Code::kUnavailable, "the daemon is shutting d
 
 std::string LocationOf(const Origin& origin) {
   return Printable(origin.request.source().location());
+}
+
+// Only an operator may decide that old and new shards belong together.
+Status RequireWholeSet(const Origin& before) {
+  const SourceChange change = ExamineSource(before);
+  if (change.kind != SourceChange::Kind::kPartial) return {};
+  return Fail(Code::kBadFile,
+              "{} has changed but other shards have not; let the download finish, or if the set is "
+              "complete as it is, run `weightctl load`",
+              change.file);
 }
 
 }  // namespace
@@ -43,12 +54,13 @@ Id Loader::Start(const v1::LoadRequest& load, Intent intent, Done<std::string> d
 Id Loader::Refresh(const Model& model, Done<std::string> done) {
   Request& request = Enlist(model.origin.request, Intent::kRefresh, std::move(done));
   request.loaded_by = model.loaded_by;
-  return Inspect(request);
+  return Inspect(request, model.origin);
 }
 
 Id Loader::Amend(const Model& model, const v1::LoadRequest& load, Done<std::string> done) {
-  if (!model.version) return Start(load, Intent::kReplace, std::move(done));
-  Request& request = Enlist(load, Intent::kReplace, std::move(done));
+  Request& request = Enlist(load, Intent::kAmend, std::move(done));
+  request.loaded_by = model.loaded_by;
+  if (!model.version) return Inspect(request, model.origin);
   const Id id = request.id;
   request.origin = model.origin;
   request.origin.request = load;
@@ -65,7 +77,7 @@ Done<std::monostate> Loader::Then(Id id, Stage next) {
   };
 }
 
-Id Loader::Inspect(Request& request) {
+Id Loader::Inspect(Request& request, std::optional<Origin> before) {
   const Id id = request.id;
   if (closed_) {
     Fail(id, ShuttingDown());
@@ -73,7 +85,9 @@ Id Loader::Inspect(Request& request) {
   }
   context_.scheduler.Run(
       Lane::kInspect,
-      [&store = context_.store, load = request.origin.request] {
+      [&store = context_.store, load = request.origin.request,
+       before = std::move(before)]() -> Result<Inspection> {
+        if (before) TRY(RequireWholeSet(*before));
         return catalog::Inspect(load, store.folder().path());
       },
       [this, id](Result<Inspection> inspection) {
@@ -122,7 +136,9 @@ Status Loader::Join(Request& request, Inspection inspection) {
   const Demand demand =
       copy ? Demand{true, facts.copied_bytes, facts.copied_bytes, load.priority()}
            : Demand{false, BytesOf(guaranteed, layout), facts.mapped_bytes, load.priority(), true};
-  budget_.Request(version, demand,
+  const Result<Model*> replaced = inventory.FindModel(request.name);
+  const bool replaces = replaced.ok() && request.intent != Intent::kReuse;
+  budget_.Request(version, replaces ? (*replaced)->version : nullptr, demand,
                   [this, version, location = LocationOf(request.origin),
                    source = std::move(inspection.source), layout = std::move(layout),
                    guaranteed = std::move(guaranteed)](Result<uint64_t> granted) mutable {
@@ -203,7 +219,8 @@ void Loader::MakeRoomForGuarantees(Request& request) {
   }
   const uint64_t bytes = SubtractOrZero(BytesOf(segments, layout), BytesGivenUpBy(request));
   if (bytes == 0) return Claim(request);
-  budget_.Request(request.version, {false, bytes, bytes, request.origin.request.priority(), true},
+  budget_.Request(request.version, nullptr,
+                  {false, bytes, bytes, request.origin.request.priority(), true},
                   [next = Then(request.id, &Loader::Claim),
                    location = LocationOf(request.origin)](const Result<uint64_t>& granted) mutable {
                     next(granted.ok() ? Status() : Status(granted.error()).About(location));
@@ -213,7 +230,7 @@ void Loader::MakeRoomForGuarantees(Request& request) {
 // What the model that `request` replaces is guaranteed now, and will not be.
 uint64_t Loader::BytesGivenUpBy(const Request& request) const {
   const auto replaced = context_.inventory.models.find(request.name);
-  if (request.intent != Intent::kReplace || replaced == context_.inventory.models.end() ||
+  if (request.intent == Intent::kReuse || replaced == context_.inventory.models.end() ||
       replaced->second.version != request.version)
     return 0;
   const memory::Layout& layout = request.version->content->image().layout();
@@ -290,7 +307,9 @@ void Loader::UpdateClaims(Version& version) {
   for (const auto& [id, request] : requests_) {
     if (request.version.get() != &version || !request.claiming) continue;
     claims.push_back(&request.origin);
-    if (request.intent == Intent::kReplace) being_replaced.insert(request.name);
+    if (request.intent == Intent::kReplace || request.intent == Intent::kAmend) {
+      being_replaced.insert(request.name);
+    }
   }
   for (const auto& [name, model] : context_.inventory.models) {
     if (model.version.get() == &version && !being_replaced.contains(name))

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ class Loader {
     kReplace,  // An operator's load takes its name from whichever model has it.
     kReuse,    // An attach never does.
     kRefresh,  // A model's own source, loaded again, unless the model was replaced meanwhile.
+    kAmend,    // Other options for a model, on the same terms.
   };
 
   struct Request {
@@ -70,7 +72,7 @@ class Loader {
   using Stage = void (Loader::*)(Request&);
 
   Request& Enlist(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
-  Id Inspect(Request& request);
+  Id Inspect(Request& request, std::optional<Origin> before = std::nullopt);
   // A callback that goes on to `next`, or fails the request, unless that has ended.
   Done<std::monostate> Then(Id id, Stage next);
 

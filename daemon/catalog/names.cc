@@ -38,7 +38,14 @@ Result<std::string> Names::Bind(Loader::Request& request) {
       taken != context_.inventory.models.end()) {
     previous = taken->second.version;
     const Id holder = taken->second.loaded_by;
-    if (request.intent == Intent::kRefresh && holder != request.loaded_by) return request.name;
+    if (request.intent == Intent::kRefresh) {
+      if (holder != request.loaded_by) return request.name;
+      model.origin.request.set_pin(taken->second.origin.request.pin());
+    }
+    if (request.intent == Intent::kAmend &&
+        (holder != request.loaded_by || (previous && previous != version))) {
+      return Fail(Code::kConflict, "{} was replaced meanwhile; try again", Quoted(request.name));
+    }
     if (holder > request.id) {
       if (previous == version) return request.name;
       return Fail(Code::kConflict, "a later load took the name {} first", Quoted(request.name));
@@ -125,7 +132,8 @@ void Names::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
 
 bool Names::IsWanted(const Version& version) const {
   return version.phase != Version::Phase::kServing || !version.leases.empty() ||
-         context_.inventory.AnyModelOf(version) != nullptr || !loader_.RequestsFor(version).empty();
+         version.readers > 0 || context_.inventory.AnyModelOf(version) != nullptr ||
+         !loader_.RequestsFor(version).empty();
 }
 
 void Names::Collect(const std::shared_ptr<Version>& version, Task then) {

@@ -93,7 +93,10 @@ void Patrol::ReportOverwritten(Version& version, const std::string& file) {
   keeper_.Reconsider();
 }
 
-void Patrol::React(const std::string& name, Model& model, const SourceChange& change) {
+void Patrol::React(const std::string& name, Model& model, SourceChange change) {
+  if (change.kind == Kind::kNone && model.version->overwritten_file) {
+    change = {Kind::kOverwritten, *model.version->overwritten_file};  // And since restored.
+  }
   SourceWatch& watch = model.watch;
   const Clock::time_point now = context_.scheduler.Now();
   // A copy exists to be safe from writes to its source, so it follows only a replacement.

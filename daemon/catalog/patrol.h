@@ -28,7 +28,7 @@ class Patrol {
   };
 
   void Round();
-  void React(const std::string& name, Model& model, const SourceChange& change);
+  void React(const std::string& name, Model& model, SourceChange change);
   void EvictIfIdle(const std::shared_ptr<Version>& version);
 
   Context& context_;

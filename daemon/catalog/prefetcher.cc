@@ -54,8 +54,8 @@ void Prefetcher::Drain(const std::shared_ptr<Version>& version) {
       },
       [this, version](const Result<uint64_t>& read) {
         if (!read.ok() && read.error().code == Code::kBadFile) {
-          spdlog::warn("{}: {}; ignoring hints until it can be read again",
-                       Quoted(version->last_name), read.error().message);
+          spdlog::warn("{}: {}; ignoring its hints for a while", Quoted(version->last_name),
+                       read.error().message);
           version->unreadable_since = context_.scheduler.Now();
         }
         Drain(version);

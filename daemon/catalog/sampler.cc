@@ -30,26 +30,16 @@ bool IsHinted(const Version& version, Clock::time_point now) {
 
 struct Look {
   std::shared_ptr<const Content> content;
-  std::shared_ptr<const memory::Job> job;
   size_t segment;
-  bool may_read;  // If it is cold.
-  bool touch;     // If it is warm.
+  bool touch;  // If it is warm.
 };
 
-std::vector<float> SampleAndSweep(std::span<const Look> looks) {
+std::vector<float> SampleAndTouch(std::span<const Look> looks) {
   std::vector<float> shares;
-  bool has_read = false;
   for (const Look& look : looks) {
     memory::Image& image = look.content->image();
-    bool warm = shares.emplace_back(SampleSegment(image, look.segment)) == 1;
-    const bool read = !warm && look.may_read && !std::exchange(has_read, true);
-    if (read) {
-      const memory::Piece whole{look.segment, image.segments()[look.segment]};
-      warm = Prefetch(image, {&whole, 1}, *look.job).ok();
-    }
-    // A failure is for whoever reads the segment to meet; the sweep is only a hint.
-    if (warm && (read || look.touch) && !image.Lock(look.segment).ok())
-      (void)image.Populate(look.segment);
+    const bool warm = shares.emplace_back(SampleSegment(image, look.segment)) == 1;
+    if (warm && look.touch) image.Hold(look.segment);
   }
   return shares;
 }
@@ -90,11 +80,11 @@ void Sampler::Round() {
   for (const auto& [version, segment] : probes) {
     const bool swept = version->segments[segment].kept && !keeper_.under_pressure();
     const bool its_turn = (looks.size() + swept_) % probes.size() < kSweepTouches;
-    looks.push_back({version->content, version->job, segment, swept, swept && its_turn});
+    looks.push_back({version->content, segment, swept && its_turn});
   }
   swept_ += kSweepTouches;
   context_.scheduler.Run(
-      Lane::kUpkeep, [looks = std::move(looks)] { return SampleAndSweep(looks); },
+      Lane::kUpkeep, [looks = std::move(looks)] { return SampleAndTouch(looks); },
       [this, probes = std::move(probes), finish](const std::vector<float>& shares) {
         Learn(probes, shares);
         finish();
@@ -130,6 +120,7 @@ void Sampler::Learn(std::span<const Probe> probes, std::span<const float> shares
     SegmentState& state = version.segments[probes[i].segment];
     const float before = std::exchange(state.resident_share, shares[i]).value_or(shares[i]);
     if (shares[i] != before) lively_until_ = now + kStayLively;
+    if (shares[i] < 1 && state.kept) ReadAgain(version, probes[i].segment);
 
     const memory::Image& image = version.content->image();
     const bool visible = image.files()[image.segments()[probes[i].segment].file].residency_visible;
@@ -138,6 +129,17 @@ void Sampler::Learn(std::span<const Probe> probes, std::span<const float> shares
     version.last_used = now;
     used_ = true;
   }
+}
+
+void Sampler::ReadAgain(const Version& version, size_t segment) {
+  if (version.unreadable_since || keeper_.under_pressure() || std::exchange(reading_, true)) return;
+  context_.scheduler.Run(
+      Lane::kPrefetch,
+      [content = version.content, job = version.job, segment] {
+        const memory::Piece whole{segment, content->image().segments()[segment]};
+        return Prefetch(content->image(), {&whole, 1}, *job);
+      },
+      [this](const Result<uint64_t>&) { reading_ = false; });
 }
 
 void Sampler::Age(float seconds) {

@@ -28,6 +28,7 @@ class Sampler {
   void Round();
   std::vector<Probe> NextProbes(size_t most);
   void Learn(std::span<const Probe> probes, std::span<const float> shares);
+  void ReadAgain(const Version& version, size_t segment);
   void Age(float seconds);
 
   Context& context_;
@@ -35,6 +36,7 @@ class Sampler {
   size_t next_ = 0;   // Among all segments of all versions.
   size_t swept_ = 0;  // Counts the sweep's touches, to take segments in turn.
   bool used_ = false;
+  bool reading_ = false;
   Clock::time_point last_round_;
   Clock::time_point lively_until_;
 };

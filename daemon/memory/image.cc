@@ -35,6 +35,11 @@ Status Image::Lock(size_t segment) {
   return locked;
 }
 
+void Image::Hold(size_t segment) {
+  // A read that fails is for whoever uses the segment to meet.
+  if (!Lock(segment).ok()) (void)Populate(segment);
+}
+
 void Image::Release(size_t segment) {
   const auto [file, range] = segments()[segment];
   // What is let go may be evicted at any moment, so clients should not count on it.

@@ -34,6 +34,8 @@ class Image {
   // Reads the segment in, on whatever pages the kernel picks: see HugeWarmer.
   Status Populate(size_t segment);
   Status Lock(size_t segment);
+  // Locks the segment, or where that is not allowed, marks it as recently used.
+  void Hold(size_t segment);
   // Leaves the segment to the page cache.
   void Release(size_t segment);
   // Releases all of it, and takes out of the page cache what no other process maps.

@@ -181,6 +181,91 @@ TEST_F(CatalogTest, TheIdleTimeoutRunsFromTheLastDetach) {
   EXPECT_EQ(Report().used_bytes(), 0);
 }
 
+TEST_F(CatalogTest, ACopyBeingVerifiedStaysCounted) {
+  Must(*Load(Source("a")));
+  scheduler_.Hold(Lane::kBulk);
+  Answer<v1::Verification> verified;
+  catalog_.Verify("a", std::make_shared<memory::Job>(), verified.Receiver());
+  EXPECT_TRUE(Must(*Unload("a")).still_in_use());
+  EXPECT_GT(Report().used_bytes(), kModelBytes);
+  scheduler_.Resume(Lane::kBulk);
+
+  EXPECT_TRUE(Must(*verified).ok());
+  EXPECT_EQ(Report().used_bytes(), 0);
+}
+
+TEST_F(CatalogTest, APinDoesNotDefeatAReplacementUnderWay) {
+  Must(*Load(Source("a", "name")));
+  const std::string before = Must(catalog_.Find("name")).version;
+  scheduler_.Hold(Lane::kBulk);
+  const auto replacement = Load(Source("b", "name"));
+  Answer<std::string> pinned;
+  catalog_.Pin("name", true, pinned.Receiver());
+  scheduler_.Settle();
+  EXPECT_THAT(*pinned, IsOk());
+  scheduler_.Resume(Lane::kBulk);
+
+  EXPECT_THAT(*replacement, IsOk());
+  EXPECT_NE(Must(catalog_.Find("name")).version, before);
+}
+
+TEST_F(CatalogTest, AnIdleModelWithHotTensorsIsNotEvictedForRoom) {
+  v1::LoadRequest hot = Source("hot", "", v1::BACKING_MAP);
+  hot.add_hot("w");
+  Must(*Load(hot));
+  scheduler_.Advance(1s);
+  Must(*Load(Source("b")));
+  Must(*Load(Source("c")));
+
+  EXPECT_NE(Must(catalog_.Find("hot")).content, nullptr);
+  EXPECT_EQ(Must(catalog_.Find("b")).content, nullptr);
+}
+
+TEST_F(CatalogTest, AStalledReadHoldsUpNoUnload) {
+  Must(*Load(Source("a")));
+  const catalog::Id lease = Must(catalog_.Attach("a", {})).lease;
+  Must(*Load(Source("b")));
+  Must(catalog_.Attach("b", {}));
+  Must(*Load(Source("cold", "", v1::BACKING_MAP)));
+  scheduler_.Hold(Lane::kPrefetch);
+  catalog_.Detach(lease);
+  Must(*Unload("a"));  // Which leaves room for the mapped model, whose reading then stalls.
+
+  EXPECT_THAT(*Unload("cold"), IsOk());
+  scheduler_.Resume(Lane::kPrefetch);
+  EXPECT_EQ(Report().used_bytes(), Report().models(0).bytes());
+}
+
+TEST_F(CatalogTest, AnEvictedModelIsNotWarmedFromOldAndNewShardsTogether) {
+  const auto write = [&](const std::string& number, const std::string& bytes) {
+    std::filesystem::rename(sources_.Write("new", Safetensors({{number, "U8", {3}, bytes}})),
+                            sources_ / ("m-0000" + number + "-of-00002.safetensors"));
+  };
+  write("1", "old");
+  write("2", "old");
+  Must(*Load(Source("m-00001-of-00002", "m")));
+  catalog_.Evict("m", Answer<uint64_t>().Receiver());
+  scheduler_.Settle();
+
+  write("1", "new");
+  EXPECT_THAT(*Prepare("m"), FailsWith(Code::kBadFile, "other shards have not"));
+  write("2", "new");
+  EXPECT_THAT(*Prepare("m"), IsOk());
+}
+
+TEST_F(CatalogTest, AnOverwrittenFileThatIsRestoredIsServedAgain) {
+  const v1::LoadRequest request = Source("a", "", v1::BACKING_MAP);
+  const std::filesystem::path path = request.source().location();
+  Must(*Load(request));
+  const auto time = std::filesystem::last_write_time(path);
+  std::filesystem::last_write_time(path, time + 1s);
+  EXPECT_THAT(catalog_.Attach("a", {}), FailsWith(Code::kBadFile, "overwritten"));
+  std::filesystem::last_write_time(path, time);
+  scheduler_.Advance(3s);
+
+  EXPECT_THAT(catalog_.Attach("a", {}), IsOk());
+}
+
 TEST_F(CatalogTest, NamesThatDifferGetPathsThatDiffer) {
   std::set<std::string> paths;
   for (const char* name : {"org/name", "org+name", "org%2Bname", ".hidden", ".new-link"}) {
