@@ -37,6 +37,8 @@ class Mapping {
   Status FaultOneHugePageAtATime() const;
   // Reads in whatever of `range` is absent, and enters it in our page tables. Copies nothing.
   Status Populate(Range range) const;
+  // Puts the pages of `range` that we alone map first in line for eviction.
+  void Demote(Range range) const;
   // Takes `range` out of our page tables. The pages stay cached.
   void Forget(Range range) const;
   // Moves a range of a memory-backed file onto huge pages. Each must hold a page already.

@@ -16,7 +16,4 @@ Result<bool> IsMapped(const std::byte* address);
 // How much of `mappings` is mapped through huge pages. Walks every page table of the process.
 Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings);
 
-// How many faults of the calling thread have had to wait for a drive.
-uint64_t MajorFaults();
-
 }  // namespace weightd::os

@@ -11,7 +11,12 @@ class Heat {
   static constexpr float kHalfLifeSeconds = 600;
 
   // `share` of the segment was faulted in, or hinted at.
-  void Use(float share) { uses_ += share; }
+  void Use(float share) {
+    uses_ += share;
+    occasions_ += 1;
+  }
+  // More of it came in on the same occasion.
+  void UseMore(float share) { uses_ += share; }
 
   // What is left of any evidence after `seconds`.
   static float Fading(float seconds) { return std::exp2(-seconds / kHalfLifeSeconds); }
@@ -19,20 +24,26 @@ class Heat {
   // `watched_seconds` is the time for which a use would have been seen. A locked segment cannot
   // fault, so without hints none passes for it, and silence does not lower its rate.
   void Age(float fading, float watched_seconds) {
-    uses_ = uses_ * fading;
+    uses_ *= fading;
+    occasions_ *= fading;
     watched_ = watched_ * fading + watched_seconds;
   }
 
-  // One use may be a scan passing through. Sampling and fading both take a little off two.
-  bool Recurs() const { return uses_ >= 1.75F; }
+  // One use may be a scan passing through. Fading takes a little off two.
+  bool Recurs() const { return occasions_ >= 1.75F; }
+
+  // Nothing is known of a segment that has been locked ever since it was loaded.
+  bool IsUntried() const { return watched_ == 0 && uses_ == 0; }
+  float Rate() const { return uses_ / (watched_ + 1); }
 
   // The rate of use, raised by persistence. The rate alone would never let a new working set
   // displace a dead one that was once as busy. Each swap raises the bar for the next, so swaps
   // between equals grow exponentially rarer.
-  float Score() const { return uses_ / (watched_ + 1) * (1 + uses_ / 16); }
+  float Score() const { return Rate() * (1 + uses_ / 16); }
 
  private:
   float uses_ = 0;
+  float occasions_ = 0;
   float watched_ = 0;
 };
 

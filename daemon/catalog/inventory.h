@@ -35,6 +35,12 @@ struct Content {
 
   memory::Image& image() const { return *resident.image; }
   bool is_copy() const { return resident.entry != nullptr; }
+  // What to read for `extents`. Whole huge pages are worth their edges only where they are to be
+  // had.
+  std::vector<memory::Piece> Cover(std::vector<memory::Extent> extents) const {
+    return image().layout().Cover(std::move(extents),
+                                  resident.gets_huge_pages ? os::kHugePageBytes : os::PageBytes());
+  }
 };
 
 struct Lease {
@@ -46,6 +52,7 @@ struct Lease {
 struct SegmentState {
   Heat heat;
   std::optional<float> resident_share;  // As last sampled.
+  bool filling = false;                 // The last sample found more than the one before.
   bool hot = false;
   bool kept = false;  // Charged to the budget; locked if that is allowed, and swept if not.
 };

@@ -11,7 +11,7 @@ constexpr float kIncumbency = 2;
 // Greater is better.
 auto RankOf(const Contender& c) {
   float score = c.heat.Recurs() ? c.heat.Score() : 0;
-  if (c.kept) score = kIncumbency * c.heat.Score();
+  if (c.kept) score = kIncumbency * (c.heat.IsUntried() ? c.typical_rate : c.heat.Score());
   return std::tuple(c.guaranteed && c.kept, c.guaranteed, c.priority, score, c.kept, c.resident);
 }
 

@@ -17,6 +17,9 @@ struct Contender {
   bool guaranteed = false;
   bool kept = false;
   bool resident = false;  // Then keeping it costs no reading.
+  // The mean rate of its model's segments that are not kept. An untried one is presumed to be like
+  // them, so passes over a whole model, which fault them all alike, swap nothing.
+  float typical_rate = 0;
 };
 
 // Positions in the list of contenders. Release first.

@@ -45,6 +45,17 @@ Chore ChoreFor(const Version& version, size_t segment) {
   return {version.content, version.job, segment};
 }
 
+float TypicalRate(const Version& version) {
+  float sum = 0;
+  float count = 0;
+  for (const SegmentState& state : version.segments) {
+    if (state.kept) continue;
+    sum += state.heat.Rate();
+    ++count;
+  }
+  return count > 0 ? sum / count : 0;
+}
+
 void Mark(Version& version, size_t segment, bool kept) {
   if (std::exchange(version.segments[segment].kept, kept) == kept) return;
   const uint64_t bytes = version.BytesOf(segment);
@@ -127,12 +138,14 @@ Keeper::Field Keeper::Survey() const {
   Field field;
   for (const auto& version : context_.inventory.versions) {
     if (!IsPlanned(*version)) continue;
+    const float typical_rate = TypicalRate(*version);
     for (size_t i = 0; i < version->segments.size(); ++i) {
       const SegmentState& state = version->segments[i];
       if (version->overwritten_file && state.kept) field.stale.push_back({version, i});
       if (version->overwritten_file || (version->unreadable_since && !state.kept)) continue;
       field.contenders.push_back({version->BytesOf(i), version->priority, state.heat,
-                                  version->IsGuaranteed(i), state.kept, state.resident_share == 1});
+                                  version->IsGuaranteed(i), state.kept, state.resident_share == 1,
+                                  typical_rate});
       field.places.push_back({version, i});
       if (state.kept) field.kept_bytes += version->BytesOf(i);
     }

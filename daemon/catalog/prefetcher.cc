@@ -11,7 +11,7 @@ namespace weightd::catalog {
 std::vector<memory::Piece> Prefetcher::NoteUse(Version& version,
                                                std::vector<memory::Extent> extents) {
   const memory::Image& image = version.content->image();
-  std::vector<memory::Piece> pieces = image.layout().Cover(std::move(extents));
+  std::vector<memory::Piece> pieces = version.content->Cover(std::move(extents));
   sampler_.Hint(version, pieces);
   std::erase_if(pieces, [&](const memory::Piece& piece) { return image.IsLocked(piece.segment); });
   return pieces;
@@ -50,7 +50,7 @@ void Prefetcher::Drain(const std::shared_ptr<Version>& version) {
   context_.scheduler.Run(
       Lane::kPrefetch,
       [content = version->content, extents = std::move(extents), job = version->job] {
-        return Prefetch(content->image(), content->image().layout().Cover(extents), *job);
+        return Prefetch(content->image(), content->Cover(extents), *job);
       },
       [this, version](const Result<uint64_t>& read) {
         if (!read.ok() && read.error().code == Code::kBadFile) {

@@ -20,10 +20,12 @@ bool PressureValve::Update(Clock::time_point now, uint64_t available, uint64_t c
   if (available >= floor_) {
     short_since_.reset();
     if (withheld() == 0 || now < recover_from_) return false;
-    // The ceiling rises only into memory that is there, so it never runs ahead of the host.
+    // The ceiling rises only into memory that is there, unless nobody is using what is below it.
     const uint64_t unused = SubtractOrZero(ceiling_, charged);
-    const uint64_t step = std::max(memory::kSegmentBytes, budget_ / kRecoverySteps);
-    ceiling_ += std::min({step, withheld(), SubtractOrZero(Spare(available), unused)});
+    const bool unwanted = std::min(unused, Spare(available)) >= memory::kSegmentBytes;
+    const uint64_t step =
+        std::min(withheld(), std::max(memory::kSegmentBytes, budget_ / kRecoverySteps));
+    ceiling_ += unwanted ? step : std::min(step, SubtractOrZero(Spare(available), unused));
     recover_from_ = now + kRecoveryStep;
     return false;
   }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/os/mapping.h"
-
 namespace weightd::memory {
 
 Layout::Layout(std::vector<uint64_t> file_sizes) : sizes_(std::move(file_sizes)) {
@@ -30,14 +28,13 @@ std::vector<Piece> Layout::Cut(Extent extent) const {
   return pieces;
 }
 
-std::vector<Piece> Layout::Cover(std::vector<Extent> extents) const {
+std::vector<Piece> Layout::Cover(std::vector<Extent> extents, uint64_t unit) const {
   std::ranges::sort(extents, {}, [](const Extent& e) { return std::pair(e.file, e.range.offset); });
   std::vector<Extent> merged;
   for (const auto& [file, range] : extents) {
     if (file >= sizes_.size() || range.offset >= sizes_[file] || range.bytes == 0) continue;
-    const uint64_t start = RoundDown(range.offset, os::kHugePageBytes);
-    const uint64_t end =
-        RoundUp(range.offset + std::min(range.bytes, sizes_[file]), os::kHugePageBytes);
+    const uint64_t start = RoundDown(range.offset, unit);
+    const uint64_t end = RoundUp(range.offset + std::min(range.bytes, sizes_[file]), unit);
     if (merged.empty() || merged.back().file != file || merged.back().range.end() < start) {
       merged.push_back({file, {start, 0}});
     }

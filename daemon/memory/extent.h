@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/size.h"
+#include "common/os/mapping.h"
 
 namespace weightd::memory {
 
@@ -36,8 +37,8 @@ class Layout {
 
   // Whatever of `extent` lies outside the files is ignored.
   std::vector<Piece> Cut(Extent extent) const;
-  // Widened to whole huge pages, in order, and with no byte twice.
-  std::vector<Piece> Cover(std::vector<Extent> extents) const;
+  // Widened to whole multiples of `unit`, in order, and with no byte twice.
+  std::vector<Piece> Cover(std::vector<Extent> extents, uint64_t unit = os::kHugePageBytes) const;
 
  private:
   std::vector<uint64_t> sizes_;

@@ -29,6 +29,9 @@ Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_segme
     ++huge_;
     return {};
   }
+  // One thread at a time finds out whether this works at all, since each try costs a read.
+  std::unique_lock trial(trial_mutex_, std::defer_lock);
+  if (huge_ == 0) trial.lock();
   if (!WorthRereading()) return {};
   if (mapped.medium == os::Medium::kMemory) {  // There is no drive to read it from again.
     ++(mapped.mapping.Collapse(block).ok() ? huge_ : reread_small_);
@@ -39,11 +42,10 @@ Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_segme
   const Range dropped = huge_ > 0 ? rest_of_segment : block;
   mapped.mapping.Forget(dropped);
   mapped.file.DropFromCache(dropped);
-  const uint64_t faults = os::MajorFaults();
-  if (TRY(FaultsInHuge(mapped.mapping, block.offset))) {
-    ++huge_;
+  if (mapped.residency_visible && TRY(mapped.mapping.ResidentBytes(block)) == block.bytes) {
+    ++held_by_others_;
   } else {
-    ++(os::MajorFaults() > faults ? reread_small_ : held_by_others_);
+    ++(TRY(FaultsInHuge(mapped.mapping, block.offset)) ? huge_ : reread_small_);
   }
   return {};
 }
@@ -61,9 +63,12 @@ Note HugeWarmer::ExplainSmallPages(uint64_t small_bytes) const {
     return {"huge-pages", fact + ": the kernel ran short of free huge pages",
             "load models early, before memory is fragmented"};
   }
-  return {"huge-pages", fact + ": this kernel and file system gave no huge pages for it",
-          "use --backing copy, or a file system with large folios (XFS; ext4 from Linux 6.16) "
-          "with transparent_hugepage=madvise"};
+  return {
+      "huge-pages",
+      fact +
+          ": this kernel and file system gave no huge pages for it, or an engine already maps it",
+      "use --backing copy, or a file system with large folios (XFS; ext4 from Linux 6.16) "
+      "with transparent_hugepage=madvise"};
 }
 
 }  // namespace weightd::memory

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 
 #include "common/base/note.h"
 #include "common/base/result.h"
@@ -27,6 +28,7 @@ class HugeWarmer {
   bool WorthRereading() const;
 
   Image& image_;
+  std::mutex trial_mutex_;
   std::atomic<uint64_t> huge_ = 0;
   std::atomic<uint64_t> reread_small_ = 0;
   std::atomic<uint64_t> held_by_others_ = 0;

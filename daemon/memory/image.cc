@@ -44,6 +44,7 @@ void Image::Release(size_t segment) {
   const auto [file, range] = segments()[segment];
   // What is let go may be evicted at any moment, so clients should not count on it.
   if (states_[segment].exchange(State::kCold) == State::kLocked) MappingOf(segment).Unlock(range);
+  MappingOf(segment).Demote(range);  // Or it would push warmer pages out of the cache.
   // Our entries would make the kernel think it used, but may be all that shows us it is there.
   if (files_[file].residency_visible) MappingOf(segment).Forget(range);
 }

@@ -33,6 +33,7 @@ std::optional<uint64_t> MeasureHugePages(Resident& resident) {
   const Result<uint64_t> huge = resident.image->HugeBytes();
   resident.huge_bytes = huge.ok() ? *huge : 0;
   const uint64_t capacity = resident.image->HugeCapacity();
+  resident.gets_huge_pages = resident.huge_bytes > 0 || capacity == 0;
   const uint64_t small = SubtractOrZero(capacity, resident.huge_bytes);
   return small > capacity / 20 ? std::optional(small) : std::nullopt;
 }

@@ -27,6 +27,15 @@ Result<os::Mapping> MapWithoutReadahead(const Image::MappedFile& file) {
   return mapping;
 }
 
+// A fault would bring the rest of the huge page's worth with it.
+Status ReadExactly(const os::File& file, Range range) {
+  const os::File own = TRY(file.Reopen());
+  own.DisableReadahead();
+  std::vector<std::byte> discarded(range.bytes);
+  TRY(own.ReadAt(range.offset, discarded));
+  return {};
+}
+
 // Neighbouring blocks go to the drive together, each from a thread of its own.
 Status ReadBlocks(const Image& image, std::span<const Extent> blocks, const Job& job) {
   std::map<uint32_t, os::Mapping> mappings;
@@ -36,9 +45,10 @@ Status ReadBlocks(const Image& image, std::span<const Extent> blocks, const Job&
   }
   return ForEachInParallel(blocks.size(), kFaultingThreads, job, [&](size_t i) -> Status {
     const auto [file, range] = blocks[i];
-    TRY(mappings.at(file).Populate(range));
-    // Our own page tables are then the only evidence that it is there.
     const Image::MappedFile& own = image.files()[file];
+    const bool exact = range.bytes < os::kHugePageBytes && ReadExactly(own.file, range).ok();
+    if (!exact) TRY(mappings.at(file).Populate(range));
+    // Our own page tables are then the only evidence that it is there.
     return own.residency_visible ? Status() : own.mapping.Populate(range);
   });
 }
@@ -51,8 +61,11 @@ Result<uint64_t> Prefetch(const Image& image, std::span<const Piece> pieces, con
   for (const auto& [segment, extent] : pieces) {
     if (image.IsLocked(segment)) continue;
     if (job.cancelled) return Fail(Code::kCancelled, "cancelled");
-    for (uint64_t at = extent.range.offset; at < extent.range.end(); at += os::kHugePageBytes) {
-      const Extent block{extent.file, {at, std::min(os::kHugePageBytes, extent.range.end() - at)}};
+    for (uint64_t at = RoundDown(extent.range.offset, os::kHugePageBytes); at < extent.range.end();
+         at += os::kHugePageBytes) {
+      const uint64_t start = std::max(at, extent.range.offset);
+      const Extent block{extent.file,
+                         {start, std::min(at + os::kHugePageBytes, extent.range.end()) - start}};
       if (IsResident(image, block)) continue;
       cold.push_back(block);
       cold_bytes += block.range.bytes;

@@ -54,6 +54,4 @@ def test_memory_is_given_back_and_taken_again(machine, free, budget, report):
         wait_until(lambda: locked() == at_first, "all is locked again", interval=1)
         work = f"Locked before, while and after another takes {mib(wanted)}"
         report(work, ", ".join(map(mib, (at_first, squeezed, locked()))), target="0 OOM kills")
-        still_withheld = withheld(daemon)
-        report("  withheld while and after", f"{mib(given_back)}, {mib(still_withheld)}")
-        assert still_withheld <= budget - model.bytes
+        wait_until(lambda: withheld(daemon) == 0, "nothing is withheld", interval=1)

@@ -136,6 +136,8 @@ Status Mapping::Populate(Range range) const {
               FormatSize(range.bytes), range.offset);
 }
 
+void Mapping::Demote(Range range) const { madvise(data_ + range.offset, range.bytes, MADV_COLD); }
+
 void Mapping::Forget(Range range) const {
   madvise(data_ + range.offset, range.bytes, MADV_DONTNEED);
 }

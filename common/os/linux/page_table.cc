@@ -1,7 +1,6 @@
 #include "common/os/page_table.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -44,12 +43,6 @@ Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings) {
     }
   }
   return huge;
-}
-
-uint64_t MajorFaults() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_majflt;
 }
 
 }  // namespace weightd::os
