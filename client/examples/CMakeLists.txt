@@ -15,3 +15,6 @@ target_link_libraries(sum_tensor PRIVATE weightd::weightd)
 
 add_executable(prefetch_tensors prefetch_tensors.c)
 target_link_libraries(prefetch_tensors PRIVATE weightd::weightd)
+
+add_executable(show_placement show_placement.c)
+target_link_libraries(show_placement PRIVATE weightd::weightd)

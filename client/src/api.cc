@@ -119,6 +119,10 @@ uint64_t weightd_model_bytes(const weightd_model* model) {
   return model != nullptr ? model->bytes() : 0;
 }
 
+int32_t weightd_model_node(const weightd_model* model) {
+  return model != nullptr ? model->node() : -1;
+}
+
 size_t weightd_tensor_count(const weightd_model* model) {
   return model != nullptr ? model->tensors().size() : 0;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weightd/weightd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory_resource>
@@ -22,6 +24,14 @@ class Arena {
   const int64_t* Copy(std::span<const uint64_t> numbers) {
     auto* copy = Allocate<int64_t>(numbers.size());
     std::ranges::copy(numbers, copy);
+    return copy;
+  }
+
+  // Null if there are none.
+  const weightd_row_range* Copy(std::span<const weightd_row_range> ranges) {
+    if (ranges.empty()) return nullptr;
+    auto* copy = Allocate<weightd_row_range>(ranges.size());
+    std::ranges::copy(ranges, copy);
     return copy;
   }
 

@@ -65,7 +65,7 @@ class Conversation {
         model_.AddMetadata(DecodeMetadata(frame.body));
         break;
       case Kind::kAttached:
-        return model_.Finish(DecodeAttached(frame.body));
+        return AcceptAttached(DecodeAttached(frame.body));
       case Kind::kPrefetched:
       case Kind::kUnknown:
         break;
@@ -114,6 +114,17 @@ class Conversation {
       TRY(model_.AddTensor(tensor));
     }
     return {};
+  }
+
+  Status AcceptAttached(const Attached& attached) {
+    // A daemon that knows nothing of nodes skips the field, and sends what it has.
+    if (request_.node && attached.node != request_.node) {
+      return Fail(Code::kUnsupported,
+                  "the daemon at {} did not send the replica on node {}; it may be older than "
+                  "libweightd {}",
+                  Quoted(model_.daemon().socket.string()), *request_.node, WEIGHTD_VERSION);
+    }
+    return model_.Finish(attached);
   }
 
   const Request& request_;

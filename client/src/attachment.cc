@@ -63,6 +63,13 @@ Status Attachment::Finish(const Attached& attached) {
   name_ = attached.name;
   version_ = attached.version;
   format_ = attached.format;
+  if (attached.node) {
+    if (*attached.node > INT32_MAX) {
+      return Fail(Code::kProtocol, "the daemon sent a replica on node {}, which no host has",
+                  *attached.node);
+    }
+    node_ = static_cast<int32_t>(*attached.node);
+  }
   std::ranges::sort(metadata_, {}, KeyOf);
   slots_.resize(std::bit_ceil(2 * tensors_.size()));
   for (const weightd_tensor& tensor : tensors_) {

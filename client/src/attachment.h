@@ -34,6 +34,7 @@ class Attachment {
   const std::string& version() const { return version_; }
   const std::string& format() const { return format_; }
   uint64_t bytes() const { return bytes_; }
+  int32_t node() const { return node_; }
   std::span<const weightd_file> files() const { return files_; }
   std::span<const weightd_tensor> tensors() const { return tensors_; }
   std::span<const weightd_metadata> metadata() const { return metadata_; }
@@ -52,6 +53,7 @@ class Attachment {
   std::string version_;
   std::string format_;
   uint64_t bytes_ = 0;
+  int32_t node_ = -1;  // Of the replica, if it is one.
   Arena arena_;
   std::vector<os::Mapping> mappings_;
   std::vector<weightd_file> files_;

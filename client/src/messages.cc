@@ -48,12 +48,16 @@ std::string_view BytesAt(std::string_view bytes, uint32_t field) {
   return value;
 }
 
-uint64_t NumberAt(std::string_view bytes, uint32_t field) {
-  uint64_t value = 0;
+std::optional<uint64_t> OptionalNumberAt(std::string_view bytes, uint32_t field) {
+  std::optional<uint64_t> value;
   for (pbf_reader message = Read(bytes); message.next(field, pbf_wire_type::varint);) {
     value = message.get_uint64();
   }
   return value;
+}
+
+uint64_t NumberAt(std::string_view bytes, uint32_t field) {
+  return OptionalNumberAt(bytes, field).value_or(0);
 }
 
 std::vector<std::string_view> RepeatedAt(std::string_view bytes, uint32_t field) {
@@ -74,6 +78,12 @@ std::string EncodeSource(const Source& source) {
   return bytes;
 }
 
+weightd_row_range DecodeRowRange(std::string_view entry) {
+  return {.first_row = NumberAt(entry, 1),
+          .row_count = NumberAt(entry, 2),
+          .node = static_cast<uint32_t>(NumberAt(entry, 3))};
+}
+
 }  // namespace
 
 std::string EncodeAttach(const AttachRequest& request) {
@@ -88,7 +98,11 @@ std::string EncodeAttach(const AttachRequest& request) {
       pbf_writer load(attach, 3);
       load.add_message(1, EncodeSource(*request.source));
       load.add_uint32(3, request.backing);
+      if (!request.numa.empty()) load.add_string(9, request.numa);
     }
+    if (request.node) attach.add_uint32(4, *request.node);
+    attach.add_packed_uint32(5, request.allowed_cpus.begin(), request.allowed_cpus.end());
+    if (request.current_cpu) attach.add_uint32(6, *request.current_cpu);
   }
   return payload;
 }
@@ -146,7 +160,10 @@ MetadataEntry DecodeMetadata(std::string_view body) {
 }
 
 Attached DecodeAttached(std::string_view body) {
-  return {.name = BytesAt(body, 1), .version = BytesAt(body, 2), .format = BytesAt(body, 3)};
+  return {.name = BytesAt(body, 1),
+          .version = BytesAt(body, 2),
+          .format = BytesAt(body, 3),
+          .node = OptionalNumberAt(body, 4)};
 }
 
 std::vector<std::string_view> SplitBatch(std::string_view body) { return RepeatedAt(body, 1); }
@@ -162,9 +179,12 @@ FileEntry DecodeFile(std::string_view entry) {
 
 // The one message that comes by the hundred thousand, and so is read in one pass.
 void DecodeTensor(std::string_view entry, TensorEntry& tensor) {
-  tensor = {.shape = std::move(tensor.shape), .strides = std::move(tensor.strides)};
+  tensor = {.shape = std::move(tensor.shape),
+            .strides = std::move(tensor.strides),
+            .row_ranges = std::move(tensor.row_ranges)};
   tensor.shape.clear();
   tensor.strides.clear();
+  tensor.row_ranges.clear();
   for (pbf_reader message = Read(entry); message.next();) {
     // clang-format off
     switch (message.tag_and_type()) {
@@ -179,6 +199,7 @@ void DecodeTensor(std::string_view entry, TensorEntry& tensor) {
       case Number(7): tensor.range.bytes = message.get_uint64(); break;
       case Number(9): tensor.element_bytes = message.get_uint32(); break;
       case Float(10): tensor.scale = message.get_float(); break;
+      case Bytes(12): tensor.row_ranges.push_back(DecodeRowRange(GetView(message))); break;
       default:        message.skip();
     }
     // clang-format on

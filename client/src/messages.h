@@ -22,6 +22,10 @@ struct AttachRequest {
   std::string name;
   std::optional<Source> source;
   uint32_t backing = 0;
+  std::string numa;
+  std::optional<uint32_t> node;
+  std::vector<uint32_t> allowed_cpus;
+  std::optional<uint32_t> current_cpu;
 };
 
 struct FileRange {
@@ -65,6 +69,7 @@ struct TensorEntry {
   Range range;
   uint32_t element_bytes = 0;
   float scale = 1;
+  std::vector<weightd_row_range> row_ranges;
 };
 
 struct MetadataEntry {
@@ -76,6 +81,7 @@ struct Attached {
   std::string_view name;
   std::string_view version;
   std::string_view format;
+  std::optional<uint32_t> node;
 };
 
 DaemonFrame DecodeFrame(std::string_view payload);

@@ -6,15 +6,17 @@
 
 #include "client/src/messages.h"
 #include "common/base/frame.h"
+#include "common/base/numa_policy.h"
 #include "common/base/text.h"
 #include "common/os/locate.h"
 #include "common/os/paths.h"
+#include "common/os/topology.h"
 
 namespace weightd::client {
 namespace {
 
 constexpr uint32_t kKnownFlags =
-    WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY | WEIGHTD_ATTACH_RAW;
+    WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY | WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_NODE;
 // What a struct that was only zeroed is taken to hold: the fields of the first release.
 constexpr size_t kFirstOptionsBytes =
     offsetof(weightd_attach_options, required_count) + sizeof(size_t);
@@ -22,6 +24,11 @@ constexpr size_t kFirstOptionsBytes =
 constexpr size_t kMaxOptionsBytes = 4096;
 
 std::string_view TextOf(const char* text) { return text != nullptr ? text : ""; }
+
+std::optional<uint32_t> WantedNode(const weightd_attach_options& options) {
+  if ((options.flags & WEIGHTD_ATTACH_NODE) == 0) return std::nullopt;
+  return options.node;
+}
 
 // An older caller's struct is extended with defaults. A newer one's may only hold defaults in the
 // part that we cannot honour.
@@ -37,16 +44,24 @@ Result<weightd_attach_options> ReadOptions(const weightd_attach_options* given) 
   const size_t known = std::min(size, sizeof options);
   std::memcpy(&options, bytes.data(), known);
   if (std::ranges::any_of(bytes.subspan(known), [](char byte) { return byte != 0; }) ||
-      (options.flags & ~kKnownFlags) != 0) {
+      (options.flags & ~kKnownFlags) != 0 || options.reserved != 0) {
     return Fail(Code::kUnsupported,
                 "an option or flag is unknown to libweightd {}; install a newer library",
                 WEIGHTD_VERSION);
+  }
+  if (WantedNode(options) && size <= offsetof(weightd_attach_options, node)) {
+    return Fail(Code::kInvalid,
+                "WEIGHTD_ATTACH_NODE is set, but the options' struct_size leaves out `node`; start "
+                "from WEIGHTD_ATTACH_OPTIONS_INIT");
   }
   return options;
 }
 
 Result<std::string> MakeFrame(std::string_view model, const weightd_attach_options& options) {
-  AttachRequest request{.backing = options.backing};
+  AttachRequest request{.backing = options.backing,
+                        .node = WantedNode(options),
+                        .allowed_cpus = os::AllowedCpus(),
+                        .current_cpu = os::CurrentCpu()};
   std::string_view source = TextOf(options.source);
   if (!LooksLikeSource(model)) {
     request.name = model;
@@ -66,6 +81,8 @@ Result<std::string> MakeFrame(std::string_view model, const weightd_attach_optio
   if (options.backing > WEIGHTD_BACKING_COPY) {
     return Fail(Code::kInvalid, "backing {} is not a weightd_backing", options.backing);
   }
+  const NumaPolicy policy = TRY(ParseNumaPolicy(TextOf(options.numa)));
+  if (!policy.is_none()) request.numa = FormatNumaPolicy(policy);
   if (!source.empty()) {
     request.source = TRY(os::Locate(source));
     request.source->variant = variant;
@@ -102,6 +119,7 @@ Result<Request> MakeRequest(std::string_view model, const weightd_attach_options
   if ((options.flags & WEIGHTD_ATTACH_COPY_ON_WRITE) != 0)
     request.access = os::Access::kCopyOnWrite;
   request.lazy = (options.flags & WEIGHTD_ATTACH_LAZY) != 0;
+  request.node = WantedNode(options);
   if (options.timeout_ms != 0) request.timeout = std::chrono::milliseconds(options.timeout_ms);
   request.progress = options.progress;
   request.progress_user = options.progress_user;

@@ -33,6 +33,19 @@ std::optional<uint64_t> CheckedPackedBytes(const TensorEntry& entry, const Dtype
   return dtype == nullptr || PackedBytes(*dtype, entry.shape) == packed ? packed : std::nullopt;
 }
 
+// An engine gives each range to the threads of its node, so a row that none holds would be skipped.
+bool RowRangesAreSound(const TensorEntry& entry) {
+  if (entry.row_ranges.empty()) return true;
+  if (entry.shape.empty()) return false;
+  const uint64_t rows = entry.shape.front();
+  uint64_t next = 0;
+  for (const weightd_row_range& range : entry.row_ranges) {
+    if (range.first_row != next || range.row_count > rows - next) return false;
+    next += range.row_count;
+  }
+  return next == rows;
+}
+
 // A strided tensor seen as equal runs of adjacent bytes, indexed by its outer dimensions.
 class Runs {
  public:
@@ -100,6 +113,10 @@ Result<weightd_tensor> DescribeTensor(const TensorEntry& entry, std::span<const 
     return Fail(Code::kProtocol, "the dtype, shape and strides of tensor {} do not make its {}",
                 Quoted(entry.name), CountOf(entry.range.bytes, "byte"));
   }
+  if (!RowRangesAreSound(entry)) {
+    return Fail(Code::kProtocol, "the row ranges of tensor {} are not all its rows, in order",
+                Quoted(entry.name));
+  }
   return weightd_tensor{
       .struct_size = sizeof(weightd_tensor),
       .rank = static_cast<uint32_t>(entry.shape.size()),
@@ -117,6 +134,8 @@ Result<weightd_tensor> DescribeTensor(const TensorEntry& entry, std::span<const 
       .scale = entry.scale,
       .file = entry.file,
       .offset = entry.range.offset,
+      .row_ranges = arena.Copy(entry.row_ranges),
+      .row_range_count = entry.row_ranges.size(),
   };
 }
 

@@ -19,10 +19,17 @@ size_t OpenDescriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 
+// The CPUs differ from host to host, and have tests of their own.
+std::string WithoutCpus(v1::AttachRequest request) {
+  request.clear_allowed_cpus();
+  request.clear_current_cpu();
+  return request.ShortDebugString();
+}
+
 TEST_F(Protocol, AsksByNameOrBySource) {
   ServeModel();
   ASSERT_EQ(Attach("gpt2"), WEIGHTD_OK);
-  EXPECT_EQ(request_.ShortDebugString(), R"(protocol: 1 name: "gpt2")");
+  EXPECT_EQ(WithoutCpus(request_), R"(protocol: 1 name: "gpt2")");
 
   ServeModel();
   ASSERT_EQ(Attach("./w"), WEIGHTD_OK);
@@ -35,7 +42,7 @@ TEST_F(Protocol, AsksByNameOrBySource) {
   options_.flags = WEIGHTD_ATTACH_RAW;
   ServeModel();
   ASSERT_EQ(Attach("gpt2"), WEIGHTD_OK);
-  EXPECT_EQ(request_.ShortDebugString(),
+  EXPECT_EQ(WithoutCpus(request_),
             R"(protocol: 1 name: "gpt2" load { source { location: "/w" variant: "fp16" )"
             R"(raw: true } backing: BACKING_COPY })");
 }

@@ -6,7 +6,7 @@
  * and end in a NUL. A null argument gives WEIGHTD_INVALID, null or zero.
  *
  * Structs start with their size and grow only at the end, so get each from its own call: they do
- * not form arrays. */
+ * not form arrays. The exception is weightd_row_range. */
 #ifndef WEIGHTD_WEIGHTD_H_
 #define WEIGHTD_WEIGHTD_H_
 
@@ -66,13 +66,17 @@ enum {
   /* Maps each page at its first use, instead of all resident pages up front. */
   WEIGHTD_ATTACH_LAZY = 1 << 1,
   /* Loads the source whole, as one tensor of bytes named "data". */
-  WEIGHTD_ATTACH_RAW = 1 << 2
+  WEIGHTD_ATTACH_RAW = 1 << 2,
+  /* Takes the replica on the options' `node`, and fails if the model has none there. Without it,
+   * the replica is the one nearest to the CPUs that the calling thread may run on. */
+  WEIGHTD_ATTACH_NODE = 1 << 3
 };
 
 typedef enum weightd_stage {
   WEIGHTD_STAGE_INSPECTING = 1, /* Reading headers; the total is not known yet. */
   WEIGHTD_STAGE_READING = 2,
-  WEIGHTD_STAGE_VERIFYING = 3
+  WEIGHTD_STAGE_VERIFYING = 3,
+  WEIGHTD_STAGE_MOVING = 4 /* Moving pages to other NUMA nodes. */
 } weightd_stage;
 
 typedef struct weightd_progress {
@@ -103,16 +107,22 @@ typedef struct weightd_attach_options {
   void* progress_user;
   const char* const* required; /* Names of tensors that the model must have. */
   size_t required_count;
+  /* For a load: where the pages go. "none", "bind:N", or "interleave", "split" or "replicate" with
+   * an optional list of nodes such as ":0,2-3". */
+  const char* numa;
+  uint32_t node;     /* A NUMA node. Used only with WEIGHTD_ATTACH_NODE. */
+  uint32_t reserved; /* Zero. */
 } weightd_attach_options;
 
 /* clang-format off */
 #define WEIGHTD_ATTACH_OPTIONS_INIT \
-  {sizeof(weightd_attach_options), 0, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, 0}
+  {sizeof(weightd_attach_options), 0, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, NULL, 0, 0}
 /* clang-format on */
 
 /* Maps a model and takes a lease on it. `model` is a name, or a source to load on demand: a path
  * that starts with "/", "./", "../" or "~", "hf:org/name" or "ollama:name". Null options are the
- * defaults. On failure, `*attached` is null and nothing is left open or mapped. */
+ * defaults. On failure, `*attached` is null and nothing is left open or mapped. A process may
+ * attach a model any number of times, such as once for each replica. */
 WEIGHTD_API weightd_status weightd_attach(const char* model, const weightd_attach_options* options,
                                           weightd_model** attached);
 
@@ -127,8 +137,21 @@ WEIGHTD_API const char* weightd_model_version(const weightd_model* model);
 WEIGHTD_API const char* weightd_model_format(const weightd_model* model);
 /* The total size of its weight files. */
 WEIGHTD_API uint64_t weightd_model_bytes(const weightd_model* model);
+/* The NUMA node of the replica that was attached, as of the attach. A model that is bound, or whose
+ * host has one node, is its own only replica. It is -1 for any other that is not replicated, and
+ * for null. */
+WEIGHTD_API int32_t weightd_model_node(const weightd_model* model);
 
 /* ---- Tensors ---- */
+
+/* Consecutive positions in a tensor's first dimension, and the NUMA node that they are placed on.
+ * It is an array element, and never grows. */
+typedef struct weightd_row_range {
+  uint64_t first_row;
+  uint64_t row_count;
+  uint32_t node;
+  uint32_t reserved; /* Zero. */
+} weightd_row_range;
 
 typedef struct weightd_tensor {
   uint32_t struct_size;
@@ -148,6 +171,10 @@ typedef struct weightd_tensor {
   float scale;            /* The real value is the stored one times this; 1 in most formats. */
   size_t file;            /* A position for weightd_file_at. */
   uint64_t offset;        /* Of `data` in that file. */
+  /* For a large matrix of a model that is split over NUMA nodes: all its rows, in order. Otherwise
+   * null and zero. They are as of the attach: a later move does not update them. */
+  const weightd_row_range* row_ranges;
+  size_t row_range_count;
 } weightd_tensor;
 
 WEIGHTD_API size_t weightd_tensor_count(const weightd_model* model);

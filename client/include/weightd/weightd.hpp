@@ -44,6 +44,8 @@ struct AttachOptions {
   // Returns whether to go on. An exception cancels the load too, and is passed to the caller.
   std::function<bool(const weightd_progress&)> progress;
   std::vector<std::string> required;
+  std::string numa;
+  std::optional<uint32_t> node;  // Nothing takes the nearest replica.
 };
 
 // A view of one kind of item in a model. It and its iterators live as long as the attachment.
@@ -105,6 +107,12 @@ class Model {
   std::string_view version() const { return View(weightd_model_version(get())); }
   std::string_view format() const { return View(weightd_model_format(get())); }
   uint64_t bytes() const { return weightd_model_bytes(get()); }
+  // Nothing where weightd_model_node gives -1.
+  std::optional<uint32_t> node() const {
+    const int32_t found = weightd_model_node(get());
+    if (found < 0) return std::nullopt;
+    return static_cast<uint32_t>(found);
+  }
 
   Items<weightd_tensor> tensors() const {
     return {get(), weightd_tensor_at, weightd_tensor_count(get())};
@@ -186,6 +194,7 @@ class Model {
     if (options.copy_on_write) plain.flags |= WEIGHTD_ATTACH_COPY_ON_WRITE;
     if (options.lazy) plain.flags |= WEIGHTD_ATTACH_LAZY;
     if (options.raw) plain.flags |= WEIGHTD_ATTACH_RAW;
+    if (options.node) plain.flags |= WEIGHTD_ATTACH_NODE;
     plain.runtime_dir = options.runtime_dir.c_str();
     plain.source = options.source.c_str();
     plain.variant = options.variant.c_str();
@@ -197,6 +206,8 @@ class Model {
     plain.progress_user = &relay;
     plain.required = required.data();
     plain.required_count = required.size();
+    plain.numa = options.numa.c_str();
+    plain.node = options.node.value_or(0);
 
     weightd_model* model = nullptr;
     const weightd_status status = weightd_attach(name_or_source.c_str(), &plain, &model);
