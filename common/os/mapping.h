@@ -35,6 +35,7 @@ class Mapping {
   void PreferHugePages() const;
   // Makes a fault read the whole huge page around it, and nothing beyond.
   Status FaultOneHugePageAtATime() const;
+  void FaultWithReadahead() const;
   // Reads in whatever of `range` is absent, and enters it in our page tables. Copies nothing.
   Status Populate(Range range) const;
   // Puts the pages of `range` that we alone map first in line for eviction.

@@ -53,14 +53,14 @@ Source Decode(const v1::Source& message) {
   return {message.location(), message.cache_dir(), message.variant(), message.raw()};
 }
 
-std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint) {
+std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint, const TensorEncoder& encode) {
   // Small enough that a client decodes one frame while the next is being sent.
   constexpr int kTensorsPerFrame = 512;
   std::string frames;
   v1::DaemonFrame frame;
   for (const formats::Tensor& tensor : checkpoint.tensors) {
     v1::Tensors& batch = *frame.mutable_tensors();
-    Encode(tensor, *batch.add_tensors());
+    encode(tensor, *batch.add_tensors());
     if (batch.tensors_size() == kTensorsPerFrame || &tensor == &checkpoint.tensors.back()) {
       frames += Frame(frame.SerializeAsString());
       batch.Clear();

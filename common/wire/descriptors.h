@@ -1,6 +1,7 @@
 // Between our own types and the protobuf messages that carry them.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "common/base/note.h"
@@ -17,6 +18,7 @@ v1::Source Encode(const Source& source);
 Source Decode(const v1::Source& message);
 
 // A checkpoint's tensors and metadata as attach frames, the same for every client.
-std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint);
+using TensorEncoder = std::function<void(const formats::Tensor&, v1::Tensor&)>;
+std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint, const TensorEncoder& encode);
 
 }  // namespace weightd::wire

@@ -101,7 +101,14 @@ Result<BackingChoice> ChooseBacking(v1::Backing requested, const SourceFacts& so
   if (requested == v1::BACKING_MAP && source.unmappable_because) {
     return Fail(Code::kUnsupported, "{}; use --backing copy", *source.unmappable_because);
   }
+  if (requested == v1::BACKING_MAP && source.option_needing_copy) {
+    return Fail(Code::kInvalid, "{} needs a copy; leave out --backing map",
+                *source.option_needing_copy);
+  }
   if (requested != v1::BACKING_AUTO) return BackingChoice{requested, "as requested"};
+  if (source.option_needing_copy) {
+    return BackingChoice{v1::BACKING_COPY, *source.option_needing_copy + " needs one"};
+  }
   if (source.unmappable_because) {
     return BackingChoice{v1::BACKING_COPY, "its file system cannot map files"};
   }

@@ -54,10 +54,11 @@ Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room 
 
 struct SourceFacts {
   uint64_t mapped_bytes = 0;
-  uint64_t copied_bytes = 0;  // Side files included.
+  uint64_t copied_bytes = 0;  // Side files and replicas included.
   bool remote = false;
   std::optional<std::string> unmappable_because;
   bool already_copied = false;
+  std::optional<std::string> option_needing_copy;  // Such as "--numa replicate".
 };
 
 struct BackingChoice {

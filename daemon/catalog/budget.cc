@@ -62,8 +62,9 @@ Budget::Versions Budget::Serving() const {
 }
 
 Status Budget::CheckEvictable(const Version& version) const {
-  if (version.phase != Phase::kServing || is_awaited_(version) || version.readers > 0) {
-    return Fail(Code::kConflict, "it is being loaded, read or unloaded; try again");
+  if (version.phase != Phase::kServing || is_awaited_(version) || version.readers > 0 ||
+      version.moving) {
+    return Fail(Code::kConflict, "it is being loaded, read, moved or unloaded; try again");
   }
   if (!version.leases.empty()) {
     return Fail(Code::kConflict, "it has {}, such as pid {}; they must detach first",

@@ -25,8 +25,9 @@ Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
       prefetcher_(context_, sampler_),
       budget_(context_, keeper_,
               [this](const Version& version) { return !loader_.RequestsFor(version).empty(); }),
+      mover_(context_),
       names_(context_, budget_, loader_),
-      loader_(context_, budget_, keeper_, names_),
+      loader_(context_, budget_, keeper_, mover_, names_),
       patrol_(context_, budget_, keeper_, [this](const Model& model, Done<std::string> done) {
         loader_.Refresh(model, std::move(done));
       }) {}
@@ -89,6 +90,10 @@ void Catalog::Evict(std::string_view name, Done<uint64_t> done) {
 void Catalog::Pin(std::string_view name, bool pin, Done<std::string> done) {
   const Result<Model*> model = context_.inventory.FindModel(name);
   if (!model.ok()) return done(model.error());
+  if ((*model)->version && (*model)->version->moving) {
+    return done(
+        Fail(Code::kConflict, "{} is being moved; try again when that has ended", Quoted(name)));
+  }
   v1::LoadRequest request = (*model)->origin.request;
   if (request.pin() == pin) return done(request.name());
   request.set_pin(pin);
@@ -124,13 +129,56 @@ void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
       Reading((*model)->version, std::move(done)));
 }
 
-Result<Snapshot> Catalog::Find(std::string_view name) {
-  const Model& model = *TRY(context_.inventory.FindModel(name));
-  return Snapshot{model.version_id, model.checkpoint,
-                  model.version ? model.version->content : nullptr};
+Result<Model*> Catalog::FindAtRest(std::string_view name) {
+  Model* model = TRY(context_.inventory.FindModel(name));
+  const bool loading = std::ranges::any_of(loader_.requests(), [&](const auto& pending) {
+    return pending.second.name == name ||
+           (model->version && pending.second.version == model->version);
+  });
+  if (!loading) return model;
+  return Fail(Code::kConflict, "{} is being loaded; try again when that has ended", Quoted(name));
 }
 
-Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer) {
+void Catalog::Move(std::string_view name, NumaPlan plan, std::shared_ptr<memory::Job> job,
+                   Done<v1::MoveResult> done) {
+  const Result<Model*> model = FindAtRest(name);
+  if (!model.ok()) return done(model.error());
+  const std::shared_ptr<Version> version = (*model)->version;
+  const std::string subject = "cannot move " + Quoted(name);
+  const Status same =
+      RequireSameReplicas(version ? version->numa : (*model)->origin.numa.policy, plan.policy)
+          .About(subject);
+  if (!same.ok()) return done(same.error());
+  const auto adopt = [plan](Origin& origin) {
+    origin.numa = plan;
+    origin.request.set_numa(FormatNumaPolicy(plan.policy));
+  };
+  if (!version) {
+    adopt((*model)->origin);
+    return done(DescribeIdleMove(plan, *(*model)->checkpoint));
+  }
+  mover_.Move(
+      version, std::move(plan), std::move(job),
+      [this, version, adopt] {
+        for (auto& [other_name, other] : context_.inventory.models) {
+          if (other.version == version) adopt(other.origin);
+        }
+      },
+      Reading<v1::MoveResult>(
+          version, [subject, done = std::move(done)](Result<v1::MoveResult> result) mutable {
+            done(std::move(result).About(subject));
+          }));
+}
+
+Result<Snapshot> Catalog::Find(std::string_view name) {
+  const Model& model = *TRY(context_.inventory.FindModel(name));
+  if (!model.version) return Snapshot{model.version_id, model.checkpoint};
+  return Snapshot{model.version_id, model.checkpoint, model.version->content,
+                  model.version->arrangement};
+}
+
+Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer,
+                                   const v1::AttachRequest& request) {
   Version& version = *TRY(FindWarm(name))->version;
   if (const std::optional<std::string> file = FindOverwritten(*version.content, true)) {
     patrol_.ReportOverwritten(version, *file);
@@ -141,10 +189,16 @@ Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer) {
                 "and if it is not loaded again by then, see `weightctl status`",
                 *version.overwritten_file, Quoted(name));
   }
+  const NumaPlan& plan = version.arrangement->plan;
+  const size_t replica = TRY(ChooseReplica(plan, request).About(Quoted(name)));
+  const std::vector<NodeId> homes = plan.Homes();
+  const std::optional<NodeId> node = homes.empty() ? std::nullopt : std::optional(homes[replica]);
   version.last_used = context_.scheduler.Now();
-  version.leases[++last_lease_] = {std::string(name), peer, version.last_used};
+  version.leases[++last_lease_] = {std::string(name), peer, version.last_used,
+                                   homes.size() > 1 ? node : std::nullopt};
   context_.events.Emit(v1::Event::KIND_ATTACHED, name, version.id, Describe(peer));
-  return Attachment{last_lease_, std::string(name), TRY(Find(name))};
+  return Attachment{last_lease_, std::string(name), TRY(Find(name)),
+                    replica * version.content->checkpoint->files.size(), node};
 }
 
 void Catalog::Detach(Id lease) {

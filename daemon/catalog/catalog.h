@@ -23,13 +23,17 @@ namespace weightd::catalog {
 struct Snapshot {
   std::string version;
   std::shared_ptr<const formats::Checkpoint> checkpoint;
-  std::shared_ptr<const Content> content;  // Null while it is evicted.
+  // Both are null while it is evicted.
+  std::shared_ptr<const Content> content;
+  std::shared_ptr<const Arrangement> arrangement;
 };
 
 struct Attachment {
   Id lease;
   std::string name;
   Snapshot snapshot;
+  size_t first_file = 0;  // Of its replica, in the image.
+  std::optional<NodeId> node;
 };
 
 // All that both endpoints can ask for. Call it only on the scheduler's own thread. No method
@@ -53,10 +57,14 @@ class Catalog {
   void Pin(std::string_view name, bool pin, Done<std::string> done);
   // `job` shows the progress, and cancels.
   void Verify(std::string_view name, std::shared_ptr<memory::Job> job, Done<v1::Verification> done);
+  // Applies to every name of the model's version.
+  void Move(std::string_view name, NumaPlan plan, std::shared_ptr<memory::Job> job,
+            Done<v1::MoveResult> done);
 
   Result<Snapshot> Find(std::string_view name);
   // The lease keeps the model's present version until Detach, whatever becomes of its name.
-  Result<Attachment> Attach(std::string_view name, os::Peer peer);
+  Result<Attachment> Attach(std::string_view name, os::Peer peer,
+                            const v1::AttachRequest& request = {});
   void Detach(Id lease);
 
   // Both count as a use of `extents`. Prefetch gives `done` the bytes that were cold.
@@ -83,6 +91,8 @@ class Catalog {
   // Null unless it is warm. Unlike Inventory::FindVersion, this finds an overwritten one too.
   std::shared_ptr<Version> FindServing(std::string_view version) const;
   Result<Model*> FindWarm(std::string_view name);
+  // As FindModel, unless a load under way could undo a change to its options.
+  Result<Model*> FindAtRest(std::string_view name);
   // Counts a reader of `version` until `done` is called.
   template <typename T>
   Done<T> Reading(std::shared_ptr<Version> version, Done<T> done);
@@ -92,6 +102,7 @@ class Catalog {
   Sampler sampler_;
   Prefetcher prefetcher_;
   Budget budget_;
+  Mover mover_;
   Names names_;
   Loader loader_;
   Patrol patrol_;

@@ -79,10 +79,14 @@ Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& che
 }
 
 Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store) {
+  NumaPlan numa = TRY(PlanNumaOnThisHost(request.numa()));
   Inspection inspection{TRY(formats::Open(wire::Decode(request.source())))};
   const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
   SourceFacts& facts = inspection.facts;
   inspection.origin = TRY(OriginOf(request, checkpoint, store));
+  inspection.origin.numa = std::move(numa);
+  if (TRY(ParseNumaPolicy(request.numa())).replicates())
+    facts.option_needing_copy = "--numa replicate";
 
   std::string mapped = checkpoint.format;
   for (size_t i = 0; i < checkpoint.files.size(); ++i) {
@@ -103,6 +107,7 @@ Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store
       facts.copied_bytes += file.identity.bytes;
     }
   }
+  facts.copied_bytes *= inspection.origin.numa.copy_count();
   inspection.mapped_id = Digest(mapped);
   inspection.copied_id = Digest(copied);
   return inspection;

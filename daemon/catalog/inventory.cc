@@ -23,11 +23,17 @@ Result<Model*> Inventory::FindModel(std::string_view name) {
 }
 
 std::shared_ptr<Version> Inventory::FindVersion(std::string_view id) const {
-  const auto found = std::ranges::find_if(versions, [&](const auto& version) {
-    return version->id == id && !version->overwritten_file &&
-           version->phase != Version::Phase::kLeaving;
-  });
+  const auto found = std::ranges::find_if(
+      versions, [&](const auto& version) { return version->id == id && version->IsSound(); });
   return found == versions.end() ? nullptr : *found;
+}
+
+std::vector<std::shared_ptr<Version>> Inventory::VersionsOf(std::string_view content_id) const {
+  std::vector<std::shared_ptr<Version>> found;
+  std::ranges::copy_if(versions, std::back_inserter(found), [&](const auto& version) {
+    return version->content_id == content_id && version->IsSound();
+  });
+  return found;
 }
 
 const Model* Inventory::AnyModelOf(const Version& version) const {

@@ -11,6 +11,7 @@
 
 #include "common/formats/checkpoint.h"
 #include "common/os/socket.h"
+#include "daemon/catalog/arrangement.h"
 #include "daemon/catalog/heat.h"
 #include "daemon/catalog/scheduler.h"
 #include "daemon/memory/load.h"
@@ -31,7 +32,6 @@ struct Limits {
 struct Content {
   std::shared_ptr<const formats::Checkpoint> checkpoint;
   memory::Resident resident;
-  std::string attach_frames;
 
   memory::Image& image() const { return *resident.image; }
   bool is_copy() const { return resident.entry != nullptr; }
@@ -47,6 +47,7 @@ struct Lease {
   std::string name;  // As the client attached it.
   os::Peer peer;
   Clock::time_point since;
+  std::optional<NodeId> node;  // Of its replica, if there are several.
 };
 
 struct SegmentState {
@@ -62,11 +63,16 @@ struct Version {
   enum class Phase : uint8_t { kLoading, kServing, kLeaving };
 
   std::string id;
+  std::string content_id;  // The same for copies that differ only in their placement.
   v1::Backing backing = v1::BACKING_MAP;
+  NumaPolicy numa;
   uint64_t charged_bytes = 0;  // A copy's size, a mapped model's kept segments, or a reservation.
   Phase phase = Phase::kLoading;
   std::shared_ptr<memory::Job> job = std::make_shared<memory::Job>();  // Cancelled as it leaves.
   std::shared_ptr<const Content> content;                              // Set while serving.
+  std::shared_ptr<const Arrangement> arrangement;                      // So is this.
+  uint64_t huge_bytes = 0;
+  bool moving = false;
   std::map<Id, Lease> leases;
   size_t readers = 0;  // Verifications and prefetches under way, which hold its memory too.
   Clock::time_point last_used;
@@ -85,6 +91,7 @@ struct Version {
   v1::Source last_source;
 
   bool is_copy() const { return backing == v1::BACKING_COPY; }
+  bool IsSound() const { return !overwritten_file && phase != Phase::kLeaving; }
   bool IsGuaranteed(size_t segment) const { return pinned || segments[segment].hot; }
   uint64_t BytesOf(size_t segment) const {
     return content->image().segments()[segment].range.bytes;
@@ -95,6 +102,7 @@ struct Version {
 struct Origin {
   v1::LoadRequest request;
   std::string backing_reason;
+  NumaPlan numa;
   std::vector<formats::SourceFile> files;
   std::optional<formats::SourceFile> pointer;
   // With links resolved: the model's folder, or where it has none, each of its files.
@@ -121,6 +129,7 @@ struct Model {
   std::shared_ptr<const formats::Checkpoint> checkpoint;
   std::unique_ptr<memory::Store::Entry> view;  // Links to mapped files that have no folder.
   std::filesystem::path path;
+  std::map<NodeId, std::filesystem::path> replica_paths;  // If it has several.
   SourceWatch watch;
   std::string evicted_because;
 
@@ -135,6 +144,8 @@ struct Inventory {
   Result<Model*> FindModel(std::string_view name);
   // Null unless that version is loading or serving, and sound.
   std::shared_ptr<Version> FindVersion(std::string_view id) const;
+  // Those that FindVersion would find.
+  std::vector<std::shared_ptr<Version>> VersionsOf(std::string_view content_id) const;
   // Null if no model points at `version`.
   const Model* AnyModelOf(const Version& version) const;
   // Null once the lease has ended.

@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 #include "common/os/host_memory.h"
+#include "daemon/memory/migration.h"
 #include "daemon/memory/prefetch.h"
 
 namespace weightd::catalog {
@@ -271,7 +272,10 @@ void Keeper::Lock(const std::vector<Place>& taken) {
   context_.scheduler.Run(
       Lane::kUpkeep,
       [chores = std::move(chores)] {
-        for (const Chore& chore : chores) chore.content->image().Hold(chore.segment);
+        for (const Chore& chore : chores) {
+          chore.content->image().Hold(chore.segment);
+          SettleSegment(chore.content->image(), chore.segment);
+        }
         return Status();
       },
       [this](const Status&) {

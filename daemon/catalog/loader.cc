@@ -6,7 +6,6 @@
 #include <set>
 
 #include "common/base/text.h"
-#include "common/wire/descriptors.h"
 #include "daemon/catalog/guarantee.h"
 #include "daemon/catalog/source_check.h"
 #include "daemon/catalog/verification.h"
@@ -100,7 +99,7 @@ Id Loader::Inspect(Request& request, std::optional<Origin> before) {
   return id;
 }
 
-// Finds the request its version, or makes one and asks for room for it.
+// Finds the request its version, or makes one.
 Status Loader::Join(Request& request, Inspection inspection) {
   Inventory& inventory = context_.inventory;
   request.origin = std::move(inspection.origin);
@@ -110,36 +109,69 @@ Status Loader::Join(Request& request, Inspection inspection) {
     request.name = inspection.source.checkpoint.default_name;
   }
   SourceFacts& facts = inspection.facts;
-  facts.already_copied = inventory.FindVersion(inspection.copied_id) != nullptr;
+  facts.already_copied = !inventory.VersionsOf(inspection.copied_id).empty();
   // An attach that names no backing takes the files in whichever form is already warm.
-  const bool take_copy = request.intent == Intent::kReuse && load.backing() == v1::BACKING_AUTO &&
-                         facts.already_copied;
+  const bool reuse = request.intent == Intent::kReuse;
+  const bool take_copy = reuse && load.backing() == v1::BACKING_AUTO && facts.already_copied;
   const BackingChoice choice = TRY(
       ChooseBacking(take_copy ? v1::BACKING_COPY : load.backing(), facts, budget_.MeasureRoom()));
   request.origin.backing_reason = choice.reason;
 
-  const bool copy = choice.backing == v1::BACKING_COPY;
-  const std::string id = copy ? inspection.copied_id : inspection.mapped_id;
-  request.version = inventory.FindVersion(id);
+  const std::string content_id =
+      choice.backing == v1::BACKING_COPY ? inspection.copied_id : inspection.mapped_id;
+  const NumaPolicy& numa = request.origin.numa.policy;
+  const Wish wish{content_id, numa, reuse && numa.is_none(),
+                  [&](const Version& version) { return OtherPlacer(request, version); }};
+  request.version = TRY(FindShareable(inventory, wish).About(LocationOf(request.origin)));
   if (request.version) {
     // Closing files and freeing descriptors by the thousand is no work for this thread.
     context_.scheduler.Offload(Lane::kInspect, [spent = std::move(inspection)] {});
     if (request.version->phase == Phase::kServing) Verify(request);
     return {};
   }
+  request.version = std::make_shared<Version>(Version{.id = NewVersionId(inventory, content_id),
+                                                      .content_id = content_id,
+                                                      .backing = choice.backing,
+                                                      .numa = numa,
+                                                      .priority = load.priority(),
+                                                      .last_name = request.name});
+  inventory.versions.push_back(request.version);
+  Admit(request, std::move(inspection));
+  return {};
+}
 
-  const auto version = std::make_shared<Version>(Version{
-      .id = id, .backing = choice.backing, .priority = load.priority(), .last_name = request.name});
-  inventory.versions.push_back(request.version = version);
-  memory::Layout layout = memory::LayoutOf(request.origin.files);
+// A name that the request is about to replace has no say.
+std::optional<Placer> Loader::OtherPlacer(const Request& request, const Version& version) const {
+  const auto minds = [&](const std::string& name, const Origin& origin) {
+    return !origin.numa.policy.is_none() &&
+           (name != request.name || request.intent == Intent::kReuse);
+  };
+  for (const auto& [name, model] : context_.inventory.models) {
+    if (model.version.get() == &version && minds(name, model.origin))
+      return Placer{name, model.origin.numa.policy};
+  }
+  for (const auto& [id, other] : requests_) {
+    if (id == request.id || other.version.get() != &version) continue;
+    if (minds(other.name, other.origin)) return Placer{other.name, other.origin.numa.policy};
+  }
+  return std::nullopt;
+}
+
+// Asks for room for the request's new version, and then has it read.
+void Loader::Admit(Request& request, Inspection inspection) {
+  const std::shared_ptr<Version> version = request.version;
+  const SourceFacts& facts = inspection.facts;
+  const int32_t priority = request.origin.request.priority();
+  memory::Layout layout = memory::LayoutOf(request.origin.files, request.origin.numa.copy_count());
   std::vector<size_t> guaranteed = GuaranteedSegments(request.origin, layout);
   const Demand demand =
-      copy ? Demand{true, facts.copied_bytes, facts.copied_bytes, load.priority()}
-           : Demand{false, BytesOf(guaranteed, layout), facts.mapped_bytes, load.priority(), true};
-  const Result<Model*> replaced = inventory.FindModel(request.name);
+      version->is_copy()
+          ? Demand{true, facts.copied_bytes, facts.copied_bytes, priority}
+          : Demand{false, BytesOf(guaranteed, layout), facts.mapped_bytes, priority, true};
+  const Result<Model*> replaced = context_.inventory.FindModel(request.name);
   const bool replaces = replaced.ok() && request.intent != Intent::kReuse;
   budget_.Request(version, replaces ? (*replaced)->version : nullptr, demand,
-                  [this, version, location = LocationOf(request.origin),
+                  [this, version, location = LocationOf(request.origin), numa = request.origin.numa,
                    source = std::move(inspection.source), layout = std::move(layout),
                    guaranteed = std::move(guaranteed)](Result<uint64_t> granted) mutable {
                     if (!granted.ok())
@@ -148,65 +180,84 @@ Status Loader::Join(Request& request, Inspection inspection) {
                     version->job->total_bytes = BytesOf(segments, layout);
                     context_.events.Emit(v1::Event::KIND_LOADING, version->last_name, version->id,
                                          location);
-                    Read(version, std::move(source), std::move(segments));
+                    Read(version, std::move(source), std::move(numa), std::move(segments));
                   });
-  return {};
 }
 
 void Loader::Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source,
-                  std::vector<size_t> segments) {
+                  NumaPlan numa, std::vector<size_t> segments) {
   context_.scheduler.Run(
       Lane::kBulk,
       [&store = context_.store, floor = context_.limits.floor_bytes, id = version->id,
        copy = version->is_copy(), job = version->job, source = std::move(source),
-       segments = std::move(segments)]() mutable -> Result<std::shared_ptr<Content>> {
-        const memory::LoadOrder order{id, source, floor, *job};
+       numa = std::move(numa), segments = std::move(segments)]() mutable -> Result<Loaded> {
+        auto arrangement = Arrange(std::move(numa), source.checkpoint);
+        const memory::LoadOrder order{id, source, arrangement->placement, floor, *job};
         auto content = std::make_shared<Content>();
         content->resident = TRY(copy ? LoadCopy(order, store) : LoadMapped(order, segments));
-        content->attach_frames = wire::EncodeAttachFrames(source.checkpoint);
         content->checkpoint = std::make_shared<formats::Checkpoint>(std::move(source.checkpoint));
-        return content;
+        return Loaded{std::move(content), std::move(arrangement)};
       },
-      [this, version](Result<std::shared_ptr<Content>> content) {
-        OnRead(version, std::move(content));
-      });
+      [this, version](Result<Loaded> loaded) { OnRead(version, std::move(loaded)); });
 }
 
-void Loader::OnRead(const std::shared_ptr<Version>& version,
-                    Result<std::shared_ptr<Content>> content) {
+void Loader::OnRead(const std::shared_ptr<Version>& version, Result<Loaded> loaded) {
   const std::vector<Id> waiting = RequestsFor(*version);
-  if (!content.ok()) {
+  if (!loaded.ok()) {
     version->phase = Phase::kLeaving;
     budget_.Forget(version);
-    for (const Id id : waiting) Fail(id, content.error());
+    for (const Id id : waiting) Fail(id, loaded.error());
     return;
   }
-  version->content = *std::move(content);
+  version->content = std::move(loaded->content);
+  version->arrangement = std::move(loaded->arrangement);
   if (waiting.empty()) return budget_.Release(version, [] {});
 
   const memory::Resident& resident = version->content->resident;
   version->phase = Phase::kServing;
+  version->huge_bytes = resident.huge_bytes;
   version->segments.resize(resident.image->segments().size());
   for (const size_t segment : resident.kept) version->segments[segment].kept = true;
   const uint64_t kept_bytes = BytesOf(resident.kept, resident.image->layout());
   if (!version->is_copy()) version->charged_bytes = kept_bytes;
 
   std::vector<Note> notes = resident.notes;
+  if (const std::optional<Note>& fallback = version->arrangement->plan.fallback)
+    notes.push_back(*fallback);
   if (resident.image->was_refused_a_lock())
     notes.push_back(memory::ExplainUnlocked(kept_bytes - resident.image->LockedBytes()));
   for (const Note& note : notes)
-    spdlog::warn("{}: {}; {}", Quoted(version->last_name), note.message, note.remedy);
+    spdlog::warn("{}: {}{}{}", Quoted(version->last_name), note.message,
+                 note.remedy.empty() ? "" : "; ", note.remedy);
   for (const Id id : waiting) Then(id, &Loader::Verify)(Status());
 }
 
 void Loader::Verify(Request& request) {
-  if (!request.origin.request.verify()) return MakeRoomForGuarantees(request);
-  request.verifying = std::make_shared<memory::Job>();
+  if (!request.origin.request.verify()) return Place(request);
+  request.own_job = std::make_shared<memory::Job>();
+  request.own_stage = v1::Progress::STAGE_VERIFYING;
   context_.scheduler.Run(
       Lane::kBulk,
-      [content = request.version->content, files = request.origin.files, job = request.verifying]()
+      [content = request.version->content, files = request.origin.files, job = request.own_job]()
           -> Status { return RequireSound(TRY(catalog::Verify(*content, files, *job))); },
-      Then(request.id, &Loader::MakeRoomForGuarantees));
+      Then(request.id, &Loader::Place));
+}
+
+// There is work here only when the version was loaded with another policy.
+void Loader::Place(Request& request) {
+  const Version& version = *request.version;
+  const NumaPolicy& wanted = request.origin.numa.policy;
+  const bool content_as_it_is =
+      wanted.is_none() && (request.intent != Intent::kReplace || OtherPlacer(request, version));
+  if (version.numa == wanted || content_as_it_is) return MakeRoomForGuarantees(request);
+  request.own_job = std::make_shared<memory::Job>();
+  request.own_stage = v1::Progress::STAGE_MOVING;
+  mover_.Move(
+      request.version, request.origin.numa, request.own_job, [] {},
+      [next = Then(request.id, &Loader::MakeRoomForGuarantees),
+       location = LocationOf(request.origin)](const Result<v1::MoveResult>& moved) mutable {
+        next(moved.ok() ? Status() : Status(moved.error()).About(location));
+      });
 }
 
 // There is work here only when the version was loaded for someone who asked for less.
@@ -285,7 +336,7 @@ void Loader::Fail(Id id, const Error& why) {
   auto ended = requests_.extract(id);
   if (ended.empty()) return;
   Request& request = ended.mapped();
-  if (request.verifying) request.verifying->cancelled = true;
+  if (request.own_job) request.own_job->cancelled = true;
   if (Version* version = request.version.get();
       version != nullptr && version->phase == Phase::kLoading && RequestsFor(*version).empty()) {
     version->phase = Phase::kLeaving;
@@ -336,7 +387,7 @@ std::vector<Id> Loader::RequestsFor(const Version& version) const {
 }
 
 v1::Progress Loader::ProgressOf(const Request& request) {
-  if (request.verifying) return Describe(v1::Progress::STAGE_VERIFYING, *request.verifying);
+  if (request.own_job) return Describe(request.own_stage, *request.own_job);
   if (request.version) return Describe(v1::Progress::STAGE_READING, *request.version->job);
   return Describe(v1::Progress::STAGE_INSPECTING, {});
 }

@@ -10,12 +10,14 @@
 #include "daemon/catalog/context.h"
 #include "daemon/catalog/inspection.h"
 #include "daemon/catalog/keeper.h"
+#include "daemon/catalog/mover.h"
+#include "daemon/catalog/sharing.h"
 
 namespace weightd::catalog {
 
-// Takes each request from a source to a warm version: inspect, admit, read, verify, guarantee.
-// Requests for the same files share one version, which is read once, and cancelled only when none
-// of them waits.
+// Takes each request from a source to a warm version: inspect, admit, read, verify, place,
+// guarantee. Requests for the same files share one version, which is read once, and cancelled only
+// when none of them waits.
 class Loader {
  public:
   enum class Intent : uint8_t {
@@ -33,7 +35,9 @@ class Loader {
     std::string name;  // Empty until a derived one is known.
     Done<std::string> done;
     std::shared_ptr<Version> version;  // Set once inspected.
-    std::shared_ptr<memory::Job> verifying;
+    // Work that is done for this request alone, and not for all that share the version.
+    std::shared_ptr<memory::Job> own_job;
+    v1::Progress::Stage own_stage = v1::Progress::STAGE_UNSPECIFIED;
     bool claiming = false;  // Its priority and guarantees are in force.
   };
 
@@ -47,8 +51,8 @@ class Loader {
     virtual void Collect(const std::shared_ptr<Version>& version, Task then) = 0;
   };
 
-  Loader(Context& context, Budget& budget, Keeper& keeper, Owner& owner)
-      : context_(context), budget_(budget), keeper_(keeper), owner_(owner) {}
+  Loader(Context& context, Budget& budget, Keeper& keeper, Mover& mover, Owner& owner)
+      : context_(context), budget_(budget), keeper_(keeper), mover_(mover), owner_(owner) {}
 
   Id Start(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
   // Loads a model's source again, under its name and with its options.
@@ -70,6 +74,10 @@ class Loader {
 
  private:
   using Stage = void (Loader::*)(Request&);
+  struct Loaded {
+    std::shared_ptr<const Content> content;
+    std::shared_ptr<const Arrangement> arrangement;
+  };
 
   Request& Enlist(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
   Id Inspect(Request& request, std::optional<Origin> before = std::nullopt);
@@ -77,10 +85,13 @@ class Loader {
   Done<std::monostate> Then(Id id, Stage next);
 
   Status Join(Request& request, Inspection inspection);
-  void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source,
+  std::optional<Placer> OtherPlacer(const Request& request, const Version& version) const;
+  void Admit(Request& request, Inspection inspection);
+  void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source, NumaPlan numa,
             std::vector<size_t> segments);
-  void OnRead(const std::shared_ptr<Version>& version, Result<std::shared_ptr<Content>> content);
+  void OnRead(const std::shared_ptr<Version>& version, Result<Loaded> loaded);
   void Verify(Request& request);
+  void Place(Request& request);
   void MakeRoomForGuarantees(Request& request);
   uint64_t BytesGivenUpBy(const Request& request) const;
   void Claim(Request& request);
@@ -90,6 +101,7 @@ class Loader {
   Context& context_;
   Budget& budget_;
   Keeper& keeper_;
+  Mover& mover_;
   Owner& owner_;
   std::map<Id, Request> requests_;
   Id last_id_ = 0;

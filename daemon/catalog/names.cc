@@ -100,9 +100,19 @@ Status Names::Publish(const std::string& name, Model& model) {
     TRY(model.view->Commit());
     target = model.view->path();
   }
-  model.path = origin.entry.empty() ? context_.store.LinkOf(name)
-                                    : context_.store.LinkOf(name) / origin.entry;
-  return context_.store.Link(name, target);
+  const auto path_to = [&](std::optional<NodeId> node) {
+    const std::filesystem::path link = context_.store.LinkOf(name, node);
+    return origin.entry.empty() ? link : link / origin.entry;
+  };
+  model.path = path_to(std::nullopt);
+  const NumaPlan& plan = model.version->arrangement->plan;
+  if (plan.copy_count() == 1) return context_.store.Link(name, target, {});
+  std::map<NodeId, std::filesystem::path> replicas;
+  for (const NodeId node : plan.Homes()) {
+    replicas[node] = target / memory::ReplicaFolder(node);
+    model.replica_paths[node] = path_to(node);
+  }
+  return context_.store.Link(name, replicas.begin()->second, replicas);
 }
 
 void Names::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
@@ -132,8 +142,8 @@ void Names::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
 
 bool Names::IsWanted(const Version& version) const {
   return version.phase != Version::Phase::kServing || !version.leases.empty() ||
-         version.readers > 0 || context_.inventory.AnyModelOf(version) != nullptr ||
-         !loader_.RequestsFor(version).empty();
+         version.readers > 0 || version.moving ||
+         context_.inventory.AnyModelOf(version) != nullptr || !loader_.RequestsFor(version).empty();
 }
 
 void Names::Collect(const std::shared_ptr<Version>& version, Task then) {

@@ -7,6 +7,7 @@
 #include "common/os/host_memory.h"
 #include "common/os/process.h"
 #include "common/wire/descriptors.h"
+#include "daemon/memory/node_census.h"
 #include "daemon/memory/working_set.h"
 
 namespace weightd::catalog {
@@ -46,6 +47,16 @@ class Drafter {
     out.set_pinned(request.pin());
     out.set_idle_timeout_seconds(model.IdleTimeout(context_.limits).count());
     DescribeCheckpoint(*model.checkpoint, out);
+    const NumaPlan& numa = model.version ? model.version->arrangement->plan : model.origin.numa;
+    DescribePlan(numa, out);
+    for (const NodeId node : numa.Homes()) {
+      const auto own = model.replica_paths.find(node);
+      v1::Replica& replica = *out.add_replicas();
+      replica.set_node(node);
+      replica.set_path(own == model.replica_paths.end() ? out.path()
+                                                        : ToUtf8(own->second.string()));
+    }
+    if (model.origin.numa.fallback) Add(*model.origin.numa.fallback, out);
     for (const Note& note : model.origin.notes) Add(note, out);
     if (!model.version) {
       out.set_state(v1::Model::STATE_EVICTED);
@@ -71,6 +82,7 @@ class Drafter {
     *out.mutable_source() = version.last_source;
     out.set_priority(version.priority);
     DescribeCheckpoint(*version.content->checkpoint, out);
+    DescribePlan(version.arrangement->plan, out);
     DescribeVersion(version, out);
     for (const auto& [id, lease] : version.leases) DescribeClient(lease, *out.add_clients());
   }
@@ -88,16 +100,22 @@ class Drafter {
     out.set_bytes(checkpoint.Bytes());
   }
 
+  static void DescribePlan(const NumaPlan& plan, v1::Model& out) {
+    out.set_numa(FormatNumaPolicy(plan.policy));
+    out.set_bytes(out.bytes() * plan.copy_count());
+  }
+
   void DescribeClient(const Lease& lease, v1::Client& out) const {
     out.set_pid(lease.peer.process_id);
     out.set_uid(lease.peer.user_id);
     out.set_attached_seconds(SecondsSince(lease.since));
+    if (lease.node) out.set_node(*lease.node);
   }
 
   void DescribeVersion(const Version& version, v1::Model& out) const {
     out.set_state(v1::Model::STATE_SERVING);
     out.set_kept_bytes(version.charged_bytes);
-    out.set_huge_page_bytes(version.content->resident.huge_bytes);
+    out.set_huge_page_bytes(version.huge_bytes);
     out.set_idle_seconds(version.leases.empty() ? SecondsSince(version.last_used) : 0);
     for (const Note& note : version.content->resident.notes) Add(note, out);
 
@@ -156,12 +174,40 @@ void AddSlices(const memory::Image& image, std::span<const uint64_t> resident, v
   }
 }
 
-void AskKernel(const Content* content, v1::Model& out) {
-  if (content == nullptr) return;
-  const memory::Image& image = content->image();
+void AddNodes(const memory::Image& image, const os::Topology& topology, v1::Model& out) {
+  const auto add = [&](NodeId node, uint64_t bytes) {
+    v1::NodeBytes& added = *out.add_nodes();
+    added.set_node(node);
+    added.set_bytes(bytes);
+  };
+  if (const std::optional<NodeId> only = topology.OnlyMemoryNode()) {
+    out.set_nodes_estimated(out.resident_estimated());
+    return add(*only, out.resident_bytes());
+  }
+  const Result<memory::NodeCensus> census = TakeNodeCensus(image);
+  if (!census.ok()) {
+    return Add({"numa", "the nodes of its pages are unknown: " + census.error().message,
+                "in a container, add CAP_SYS_NICE or allow move_pages"},
+               out);
+  }
+  for (const auto& [node, bytes] : census->bytes) add(node, bytes);
+  const bool all_huge = out.huge_page_bytes() >= image.HugeCapacity();
+  out.set_nodes_estimated(census->sample_bytes > (all_huge ? os::kHugePageBytes : os::PageBytes()));
+  out.set_misplaced_bytes(census->misplaced_bytes);
+  if (census->misplaced_bytes <= out.kept_bytes() / 100) return;
+  Add({"numa",
+       fmt::format("{} is not where {} puts it", FormatSize(census->misplaced_bytes), out.numa()),
+       "`weightctl move` with that policy tries again, and says why any page stays"},
+      out);
+}
+
+void AskKernel(const StatusDraft::Subject& subject, v1::Model& out) {
+  if (!subject.content) return;
+  const memory::Image& image = subject.content->image();
   const memory::WorkingSet set = QueryWorkingSet(image, image.segments());
   AddSlices(image, set.resident_bytes, out);
   out.set_resident_estimated(set.estimated);
+  AddNodes(image, subject.arrangement->plan.topology, out);
   if (set.estimated &&
       std::ranges::all_of(image.files(), &memory::Image::MappedFile::residency_visible)) {
     Add({"residency", "so much of it is unlocked that its residency is sampled"}, out);
@@ -190,7 +236,8 @@ Result<StatusDraft> DraftStatus(Context& context, const Keeper& keeper, const Lo
   for (const auto& [model_name, model] : context.inventory.models) {
     if (!wanted(model_name)) continue;
     drafter.DescribeModel(model_name, model, *response.add_models());
-    draft.contents.push_back(model.version ? model.version->content : nullptr);
+    draft.subjects.emplace_back();
+    if (model.version) draft.subjects.back() = {model.version->content, model.version->arrangement};
   }
   for (const auto& [id, request] : loader.requests()) {
     if (!wanted(request.name)) continue;
@@ -205,7 +252,7 @@ Result<StatusDraft> DraftStatus(Context& context, const Keeper& keeper, const Lo
                          loader.RequestsFor(*version).empty();
     if (!retired || !wanted(version->last_name)) continue;
     drafter.DescribeRetired(*version, *response.add_retired());
-    draft.contents.push_back(version->content);
+    draft.subjects.push_back({version->content, version->arrangement});
   }
   response.set_budget_bytes(context.limits.budget_bytes);
   response.set_used_bytes(context.inventory.ChargedBytes());
@@ -218,9 +265,9 @@ Result<StatusDraft> DraftStatus(Context& context, const Keeper& keeper, const Lo
 }
 
 v1::GetStatusResponse CompleteStatus(StatusDraft& draft) {
-  auto content = draft.contents.begin();
-  for (v1::Model& model : *draft.response.mutable_models()) AskKernel(content++->get(), model);
-  for (v1::Model& model : *draft.response.mutable_retired()) AskKernel(content++->get(), model);
+  auto subject = draft.subjects.begin();
+  for (v1::Model& model : *draft.response.mutable_models()) AskKernel(*subject++, model);
+  for (v1::Model& model : *draft.response.mutable_retired()) AskKernel(*subject++, model);
   if (const Result<os::HostMemory> memory = os::ReadHostMemory(); memory.ok()) {
     draft.response.mutable_pressure()->set_available_bytes(memory->available);
   }

@@ -13,9 +13,14 @@
 namespace weightd::catalog {
 
 struct StatusDraft {
+  // Both are null for an evicted model.
+  struct Subject {
+    std::shared_ptr<const Content> content;
+    std::shared_ptr<const Arrangement> arrangement;
+  };
+
   v1::GetStatusResponse response;
-  // Of its models, then of its retired. Null for an evicted model.
-  std::vector<std::shared_ptr<const Content>> contents;
+  std::vector<Subject> subjects;  // Its models, then its retired.
 };
 
 // For the model or load called `name`, or for all if that is empty.

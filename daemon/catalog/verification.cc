@@ -43,13 +43,17 @@ void Judge(const memory::Comparison& comparison, const formats::Part& source, bo
 
 Result<Verification> Verify(const Content& content, std::span<const formats::SourceFile> sources,
                             memory::Job& job) {
-  job.total_bytes = content.checkpoint->Bytes();
-  std::vector<Verification::File> files(sources.size());
-  TRY(ForEachInParallel(sources.size(), memory::CopyingThreads(), job, [&](size_t i) -> Status {
-    const formats::Part& source = sources[i].part;
+  std::vector<Verification::File> files(content.image().files().size());  // Of every replica.
+  job.total_bytes = content.checkpoint->Bytes() * (files.size() / sources.size());
+  TRY(ForEachInParallel(files.size(), memory::CopyingThreads(), job, [&](size_t i) -> Status {
+    const formats::Part& source = sources[i % sources.size()].part;
     const os::File& served = content.resident.image->files()[i].file;
-    const os::FileIdentity& loaded = content.checkpoint->files[i].identity;
-    files[i].set_name(ToUtf8(source.name));
+    const os::FileIdentity& loaded = content.checkpoint->files[i % sources.size()].identity;
+    const std::optional<NodeId> node =
+        content.image().placement()->NodeAt(static_cast<uint32_t>(i), 0);
+    const std::string folder =
+        files.size() > sources.size() ? memory::ReplicaFolder(*node) + "/" : "";
+    files[i].set_name(ToUtf8(folder + source.name));
     const Result<memory::Comparison> comparison =
         Compare(served, loaded.bytes, source.path, job).About(Printable(source.path.string()));
     if (!comparison.ok()) {

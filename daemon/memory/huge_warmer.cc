@@ -1,5 +1,6 @@
 #include "daemon/memory/huge_warmer.h"
 
+#include "common/os/page_nodes.h"
 #include "common/os/page_table.h"
 
 namespace weightd::memory {
@@ -14,17 +15,33 @@ Result<bool> FaultsInHuge(const os::Mapping& mapping, uint64_t block) {
 
 }  // namespace
 
-Status HugeWarmer::Warm(size_t segment) {
-  const auto [file, range] = image_.segments()[segment];
-  for (uint64_t block = range.offset; block + os::kHugePageBytes <= range.end();
-       block += os::kHugePageBytes) {
-    TRY(MakeHuge(image_.files()[file], {block, range.end() - block}));
-  }
-  return image_.Populate(segment);
+HugeWarmer::HugeWarmer(Image& image) : image_(image) {
+  if (!image.placement()->has_several_nodes()) return;
+  // Readahead would put the next node's pages on this one, and they would have to be moved.
+  for (const Image::MappedFile& file : image.files()) (void)file.mapping.FaultOneHugePageAtATime();
 }
 
-Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_segment) {
-  const Range block{rest_of_segment.offset, os::kHugePageBytes};
+HugeWarmer::~HugeWarmer() {
+  for (const Image::MappedFile& file : image_.files()) file.mapping.FaultWithReadahead();
+}
+
+Status HugeWarmer::Warm(size_t segment) {
+  const Extent extent = image_.segments()[segment];
+  const Image::MappedFile& mapped = image_.files()[extent.file];
+  for (const auto& [range, node] : image_.placement()->Runs(extent)) {
+    const os::PreferredNode steered(node);
+    for (uint64_t block = range.offset; block + os::kHugePageBytes <= range.end();
+         block += os::kHugePageBytes) {
+      TRY(MakeHuge(mapped, {block, range.end() - block}));
+    }
+    TRY(mapped.mapping.Populate(range));
+  }
+  image_.Observe(segment, true);
+  return {};
+}
+
+Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_run) {
+  const Range block{rest_of_run.offset, os::kHugePageBytes};
   if (TRY(FaultsInHuge(mapped.mapping, block.offset))) {
     ++huge_;
     return {};
@@ -38,8 +55,8 @@ Status HugeWarmer::MakeHuge(const Image::MappedFile& mapped, Range rest_of_segme
     return {};
   }
 
-  // Once this is known to work, take the rest of the segment too, so that it is read in one go.
-  const Range dropped = huge_ > 0 ? rest_of_segment : block;
+  // Once this is known to work, take the rest of the run too, so that it is read in one go.
+  const Range dropped = huge_ > 0 ? rest_of_run : block;
   mapped.mapping.Forget(dropped);
   mapped.file.DropFromCache(dropped);
   if (mapped.residency_visible && TRY(mapped.mapping.ResidentBytes(block)) == block.bytes) {

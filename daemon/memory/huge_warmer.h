@@ -16,7 +16,10 @@ namespace weightd::memory {
 // Several threads may warm different segments at once.
 class HugeWarmer {
  public:
-  explicit HugeWarmer(Image& image) : image_(image) {}
+  explicit HugeWarmer(Image& image);
+  HugeWarmer(const HugeWarmer&) = delete;
+  HugeWarmer& operator=(const HugeWarmer&) = delete;
+  ~HugeWarmer();
 
   Status Warm(size_t segment);
 
@@ -24,7 +27,7 @@ class HugeWarmer {
   Note ExplainSmallPages(uint64_t small_bytes) const;
 
  private:
-  Status MakeHuge(const Image::MappedFile& mapped, Range rest_of_segment);
+  Status MakeHuge(const Image::MappedFile& mapped, Range rest_of_run);
   bool WorthRereading() const;
 
   Image& image_;

@@ -19,6 +19,16 @@ Result<std::unique_ptr<Image>> Image::Map(std::vector<os::File> files, Layout la
   return std::unique_ptr<Image>(new Image(std::move(mapped), std::move(layout)));
 }
 
+std::shared_ptr<const Placement> Image::placement() const {
+  const std::scoped_lock lock(placement_mutex_);
+  return placement_;
+}
+
+void Image::set_placement(std::shared_ptr<const Placement> placement) {
+  const std::scoped_lock lock(placement_mutex_);
+  placement_ = std::move(placement);
+}
+
 Status Image::Populate(size_t segment) {
   TRY(MappingOf(segment).Populate(segments()[segment].range));
   Observe(segment, true);

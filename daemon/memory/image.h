@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -11,11 +12,13 @@
 #include "common/os/file.h"
 #include "common/os/mapping.h"
 #include "daemon/memory/extent.h"
+#include "daemon/memory/placement.h"
 
 namespace weightd::memory {
 
-// A model's files, mapped into the daemon. Both backings end up as one of these. The daemon never
-// reads the mapped bytes itself. Any thread may call any method, one at a time for each segment.
+// A model's files, mapped into the daemon: those of each replica in turn, if it has several. Both
+// backings end up as one of these. The daemon never reads the mapped bytes itself. Any thread may
+// call any method, one at a time for each segment.
 class Image {
  public:
   struct MappedFile {
@@ -30,6 +33,10 @@ class Image {
   std::span<const MappedFile> files() const { return files_; }
   const Layout& layout() const { return layout_; }
   std::span<const Extent> segments() const { return layout_.segments(); }
+
+  // Where pages go as they are read from now on. Never null.
+  std::shared_ptr<const Placement> placement() const;
+  void set_placement(std::shared_ptr<const Placement> placement);
 
   // Reads the segment in, on whatever pages the kernel picks: see HugeWarmer.
   Status Populate(size_t segment);
@@ -72,6 +79,8 @@ class Image {
   Layout layout_;
   std::vector<std::atomic<State>> states_;
   std::atomic<bool> refused_ = false;
+  mutable std::mutex placement_mutex_;
+  std::shared_ptr<const Placement> placement_ = std::make_shared<Placement>();
 };
 
 }  // namespace weightd::memory

@@ -5,9 +5,12 @@
 #include <optional>
 
 #include "common/base/text.h"
+#include "common/os/page_nodes.h"
 #include "common/os/process.h"
 #include "daemon/memory/copier.h"
 #include "daemon/memory/huge_warmer.h"
+#include "daemon/memory/migration.h"
+#include "daemon/memory/node_room.h"
 #include "daemon/memory/room_gate.h"
 
 namespace weightd::memory {
@@ -38,15 +41,38 @@ std::optional<uint64_t> MeasureHugePages(Resident& resident) {
   return small > capacity / 20 ? std::optional(small) : std::nullopt;
 }
 
-struct Copies {
-  std::vector<os::File> files;
+// Writes sets of files into a store entry, and remembers the fallbacks that it took.
+class Filler {
+ public:
+  explicit Filler(const LoadOrder& order) : order_(order) {}
+
+  // Copies `files`, which hold the bytes of `sources`, into `folder`. Weights give the number that
+  // their first file has in the image; side files give nothing, and are neither placed nor counted.
+  Result<std::vector<os::File>> Fill(std::span<const SourceFile> sources,
+                                     std::span<const os::File> files,
+                                     const std::filesystem::path& folder,
+                                     std::optional<uint32_t> first_file);
+
   std::optional<std::string> buffered_because;
   std::optional<Error> small_pages_because;
+
+ private:
+  const LoadOrder& order_;
 };
 
-Result<Copies> CopyFiles(const LoadOrder& order, std::span<const SourceFile> sources,
-                         std::span<const os::File> files, const std::filesystem::path& folder,
-                         std::atomic<uint64_t>& done_bytes) {
+Status CopyPlaced(Copier& copier, Extent extent, const Placement& placement) {
+  TRY(RequireRoomOnNodes(placement.Shares({&extent, 1})));
+  for (const auto& [range, node] : placement.Runs(extent)) {
+    const os::PreferredNode steered(node);
+    TRY(copier.Copy(range));
+  }
+  return {};
+}
+
+Result<std::vector<os::File>> Filler::Fill(std::span<const SourceFile> sources,
+                                           std::span<const os::File> files,
+                                           const std::filesystem::path& folder,
+                                           std::optional<uint32_t> first_file) {
   std::vector<std::unique_ptr<Copier>> copiers;
   copiers.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -55,27 +81,62 @@ Result<Copies> CopyFiles(const LoadOrder& order, std::span<const SourceFile> sou
                               .About(PathOf(source))));
   }
   const Layout layout = LayoutOf(sources);
-  RoomGate gate(order.floor_bytes);
-  TRY(ForEachInParallel(layout.segments().size(), CopyingThreads(), order.job,
-                        [&](size_t i) -> Status {
-                          const uint32_t file = layout.segments()[i].file;
-                          const Range range = layout.segments()[i].range;
-                          TRY(gate.Pass(range.bytes, [&] { return copiers[file]->Copy(range); })
-                                  .About(PathOf(sources[file])));
-                          done_bytes += range.bytes;
-                          return {};
-                        }));
-  TRY(RequireUnchanged(sources, files));
+  RoomGate gate(order_.floor_bytes);
+  TRY(ForEachInParallel(
+      layout.segments().size(), CopyingThreads(), order_.job, [&](size_t i) -> Status {
+        const Extent extent = layout.segments()[i];
+        Copier& copier = *copiers[extent.file];
+        const auto copy = [&] {
+          if (!first_file) return copier.Copy(extent.range);
+          return CopyPlaced(copier, {*first_file + extent.file, extent.range}, *order_.placement);
+        };
+        TRY(gate.Pass(extent.range.bytes, copy).About(PathOf(sources[extent.file])));
+        if (first_file) order_.job.done_bytes += extent.range.bytes;
+        return {};
+      }));
 
-  Copies copies;
+  std::vector<os::File> copies;
   for (size_t i = 0; i < sources.size(); ++i) {
-    const Copier& copier = *copiers[i];
-    copies.files.push_back(TRY(copier.Finish().About(PathOf(sources[i]))));
-    if (!copies.buffered_because) copies.buffered_because = copier.buffered_because();
-    if (!copies.small_pages_because) copies.small_pages_because = copier.small_pages_because();
-    copiers[i].reset();
+    const std::unique_ptr<Copier> copier = std::move(copiers[i]);
+    copies.push_back(TRY(copier->Finish().About(PathOf(sources[i]))));
+    if (!first_file) continue;
+    if (!buffered_because) buffered_because = copier->buffered_because();
+    if (!small_pages_because) small_pages_because = copier->small_pages_because();
   }
   return copies;
+}
+
+// The files of each replica in turn. Only the first is read from the source.
+Result<std::vector<os::File>> FillReplicas(const LoadOrder& order,
+                                           const std::filesystem::path& entry, Filler& filler) {
+  const formats::Checkpoint& checkpoint = order.source.checkpoint;
+  const size_t count = checkpoint.files.size();
+  std::vector<os::File> all;
+  for (size_t copy = 0; copy < order.placement->copy_count(); ++copy) {
+    const auto first_file = static_cast<uint32_t>(all.size());
+    const std::filesystem::path folder =
+        order.placement->copy_count() == 1
+            ? entry
+            : entry / ReplicaFolder(*order.placement->NodeAt(first_file, 0));
+    const std::span<const os::File> from = copy == 0 ? order.source.files : all;
+    TRY(filler.Fill(checkpoint.side_files, order.source.side_files, folder, std::nullopt));
+    std::vector<os::File> files =
+        TRY(filler.Fill(checkpoint.files, from.first(count), folder, first_file));
+    std::ranges::move(files, std::back_inserter(all));
+  }
+  TRY(RequireUnchanged(checkpoint.side_files, order.source.side_files));
+  TRY(RequireUnchanged(checkpoint.files, order.source.files));
+  return all;
+}
+
+// What a tmpfs holds is in memory already, and only changes places.
+Status RequireRoomToWarm(const Image& image, std::span<const size_t> segments) {
+  std::vector<Extent> extents;
+  for (const size_t segment : segments) {
+    const Extent extent = image.segments()[segment];
+    if (image.files()[extent.file].medium != os::Medium::kMemory) extents.push_back(extent);
+  }
+  return RequireRoomOnNodes(image.placement()->Shares(extents));
 }
 
 Note ExplainSmallCopy(uint64_t small_bytes, const std::optional<Error>& cause, const Store& store) {
@@ -95,11 +156,15 @@ Note ExplainSmallCopy(uint64_t small_bytes, const std::optional<Error>& cause, c
 
 }  // namespace
 
-Layout LayoutOf(std::span<const SourceFile> files) {
+Layout LayoutOf(std::span<const SourceFile> files, size_t copy_count) {
   std::vector<uint64_t> sizes;
-  for (const SourceFile& file : files) sizes.push_back(file.identity.bytes);
+  for (size_t copy = 0; copy < copy_count; ++copy) {
+    for (const SourceFile& file : files) sizes.push_back(file.identity.bytes);
+  }
   return Layout(std::move(sizes));
 }
+
+std::string ReplicaFolder(NodeId node) { return fmt::format("node{}", node); }
 
 Note ExplainUnlocked(uint64_t bytes) {
   const std::optional<uint64_t> limit = os::LockLimit();
@@ -120,6 +185,8 @@ Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segm
   Resident resident{
       .image = TRY(Image::Map(std::move(files), LayoutOf(sources)).About(PathOf(sources.front())))};
   Image& image = *resident.image;
+  image.set_placement(order.placement);
+  TRY(RequireRoomToWarm(image, segments).About(PathOf(sources.front())));
   HugeWarmer warmer(image);
   RoomGate gate(order.floor_bytes);
   std::mutex mutex;
@@ -128,6 +195,7 @@ Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segm
     const Extent extent = image.segments()[segment];
     Status warmed = gate.Pass(extent.range.bytes, [&]() -> Status {
       TRY(warmer.Warm(segment));
+      SettleSegment(image, segment);
       (void)image.Lock(segment);  // Status shows a refusal, and the sweep makes up for it.
       const std::scoped_lock lock(mutex);
       resident.kept.push_back(segment);
@@ -146,28 +214,32 @@ Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segm
 
 Result<Resident> LoadCopy(const LoadOrder& order, Store& store) {
   const formats::Checkpoint& checkpoint = order.source.checkpoint;
+  Layout layout = LayoutOf(checkpoint.files, order.placement->copy_count());
+  TRY(RequireRoomOnNodes(order.placement->Shares(layout.segments()))
+          .About(PathOf(checkpoint.files.front())));
   Resident resident{.entry = TRY(store.Stage(order.version))};
-  const std::filesystem::path& folder = resident.entry->path();
-  std::atomic<uint64_t> uncounted = 0;
-  TRY(CopyFiles(order, checkpoint.side_files, order.source.side_files, folder, uncounted));
-  Copies copies =
-      TRY(CopyFiles(order, checkpoint.files, order.source.files, folder, order.job.done_bytes));
-
-  resident.image = TRY(Image::Map(std::move(copies.files), LayoutOf(checkpoint.files)));
-  resident.kept.resize(resident.image->segments().size());
+  Filler filler(order);
+  resident.image =
+      TRY(Image::Map(TRY(FillReplicas(order, resident.entry->path(), filler)), std::move(layout)));
+  Image& image = *resident.image;
+  image.set_placement(order.placement);
+  resident.kept.resize(image.segments().size());
   std::iota(resident.kept.begin(), resident.kept.end(), 0);
-  TRY(ForEachInParallel(resident.kept.size(), CopyingThreads(), order.job, [&](size_t segment) {
-    return resident.image->Lock(segment).ok() ? Status() : resident.image->Populate(segment);
-  }));
+  TRY(ForEachInParallel(resident.kept.size(), CopyingThreads(), order.job,
+                        [&](size_t segment) -> Status {
+                          if (!image.Lock(segment).ok()) TRY(image.Populate(segment));
+                          SettleSegment(image, segment);
+                          return {};
+                        }));
   TRY(resident.entry->Commit());
 
   if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {
-    resident.notes.push_back(ExplainSmallCopy(*small, copies.small_pages_because, store));
+    resident.notes.push_back(ExplainSmallCopy(*small, filler.small_pages_because, store));
   }
-  if (copies.buffered_because) {
+  if (filler.buffered_because) {
     resident.notes.push_back(
         {"direct-io",
-         "it was read through the page cache, which is slower: " + *copies.buffered_because,
+         "it was read through the page cache, which is slower: " + *filler.buffered_because,
          "keep the source on a file system that supports O_DIRECT"});
   }
   return resident;

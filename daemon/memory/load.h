@@ -28,11 +28,15 @@ struct Resident {
 struct LoadOrder {
   std::string_view version;
   const formats::OpenCheckpoint& source;
+  std::shared_ptr<const Placement> placement;
   uint64_t floor_bytes;  // Fail before leaving the host with less available than this.
   Job& job;
 };
 
-Layout LayoutOf(std::span<const formats::SourceFile> files);
+Layout LayoutOf(std::span<const formats::SourceFile> files, size_t copy_count = 1);
+
+// Where in its entry the files of a replica are, when there are several.
+std::string ReplicaFolder(NodeId node);
 
 // A failure or a cancellation leaves nothing behind. LoadMapped warms only `segments`, and fewer if
 // memory runs short.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "common/os/page_nodes.h"
 #include "daemon/memory/working_set.h"
 
 namespace weightd::memory {
@@ -46,6 +47,7 @@ Status ReadBlocks(const Image& image, std::span<const Extent> blocks, const Job&
   return ForEachInParallel(blocks.size(), kFaultingThreads, job, [&](size_t i) -> Status {
     const auto [file, range] = blocks[i];
     const Image::MappedFile& own = image.files()[file];
+    const os::PreferredNode steered(image.placement()->NodeAt(file, range.offset));
     const bool exact = range.bytes < os::kHugePageBytes && ReadExactly(own.file, range).ok();
     if (!exact) TRY(mappings.at(file).Populate(range));
     // Our own page tables are then the only evidence that it is there.

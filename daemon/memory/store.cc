@@ -16,7 +16,8 @@ constexpr std::string_view kMarkText = "weightd store 1\n";
 constexpr std::string_view kStaging = "staging";
 constexpr std::string_view kVersions = "versions";
 constexpr std::string_view kModels = "models";
-constexpr std::array kSubfolders = {kModels, kVersions, kStaging};
+constexpr std::string_view kNodes = "nodes";
+constexpr std::array kSubfolders = {kModels, kNodes, kVersions, kStaging};
 
 Status Check(const std::error_code& error, std::string_view action, const fs::path& path) {
   if (!error) return {};
@@ -107,21 +108,42 @@ Result<std::unique_ptr<Store::Entry>> Store::Stage(std::string_view version) {
   return std::make_unique<Entry>(*this, std::move(path));
 }
 
-fs::path Store::LinkOf(std::string_view name) const {
-  return folder_.path() / kModels / FileNameOf(name);
+fs::path Store::LinkOf(std::string_view name, std::optional<NodeId> node) const {
+  const fs::path folder = node ? fs::path(kNodes) / std::to_string(*node) : kModels;
+  return folder_.path() / folder / FileNameOf(name);
 }
 
-Status Store::Link(std::string_view name, const fs::path& target) const {
+Status Store::Link(std::string_view name, const fs::path& target,
+                   const std::map<NodeId, fs::path>& replicas) const {
+  for (const auto& [node, replica] : replicas) TRY(PointAt(LinkOf(name, node), replica));
+  TRY(PointAt(LinkOf(name), target));
+  UnlinkReplicas(name, replicas);
+  return {};
+}
+
+Status Store::PointAt(const fs::path& link, const fs::path& target) const {
+  std::error_code reported_by_link;
+  fs::create_directory(link.parent_path(), reported_by_link);
   // Relative inside the store, so that it also works where a container mounts it elsewhere.
-  const bool inside = target.parent_path() == folder_.path() / kVersions;
-  return os::ReplaceLink(LinkOf(name),
-                         inside ? fs::path("..") / kVersions / target.filename() : target)
-      .About(Printable(LinkOf(name).string()));
+  const bool inside = target.native().starts_with((folder_.path() / kVersions / "").native());
+  return os::ReplaceLink(link, inside ? target.lexically_relative(link.parent_path()) : target)
+      .About(Printable(link.string()));
 }
 
 void Store::Unlink(std::string_view name) const {
   std::error_code cleared_at_next_start;
   fs::remove(LinkOf(name), cleared_at_next_start);
+  UnlinkReplicas(name, {});
+}
+
+void Store::UnlinkReplicas(std::string_view name, const std::map<NodeId, fs::path>& except) const {
+  const Result<std::vector<std::string>> folders = os::ListFolder(folder_.path() / kNodes);
+  if (!folders.ok()) return;
+  for (const std::string& folder : *folders) {
+    const auto node = static_cast<NodeId>(ParseNumber(folder).value_or(0));
+    std::error_code cleared_at_next_start;
+    if (!except.contains(node)) fs::remove(LinkOf(name, node), cleared_at_next_start);
+  }
 }
 
 }  // namespace weightd::memory

@@ -3,9 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string_view>
 
+#include "common/base/numa_policy.h"
 #include "common/base/result.h"
 #include "common/os/folder.h"
 
@@ -17,6 +20,7 @@ namespace weightd::memory {
 //   staging/ENTRY/    being written
 //   versions/ENTRY/   complete, by rename from staging
 //   models/NAME       a link to an entry, or to the user's folder
+//   nodes/N/NAME      a link to the replica on node N, where a model has several
 //
 // Nothing else in the folder is ever touched. Any thread may stage; one at a time may link.
 class Store {
@@ -47,8 +51,10 @@ class Store {
 
   Result<std::unique_ptr<Entry>> Stage(std::string_view version);
 
-  std::filesystem::path LinkOf(std::string_view name) const;
-  Status Link(std::string_view name, const std::filesystem::path& target) const;
+  std::filesystem::path LinkOf(std::string_view name, std::optional<NodeId> node = {}) const;
+  // Leaves the name with these links and no others. None that stays is ever absent.
+  Status Link(std::string_view name, const std::filesystem::path& target,
+              const std::map<NodeId, std::filesystem::path>& replicas) const;
   void Unlink(std::string_view name) const;
 
   // From now on, complete entries and links outlive their objects and the daemon.
@@ -58,6 +64,9 @@ class Store {
   explicit Store(os::ClaimedFolder folder) : folder_(std::move(folder)) {}
 
   void Clear() const;
+  Status PointAt(const std::filesystem::path& link, const std::filesystem::path& target) const;
+  void UnlinkReplicas(std::string_view name,
+                      const std::map<NodeId, std::filesystem::path>& except) const;
 
   os::ClaimedFolder folder_;
   std::atomic<uint64_t> staged_ = 0;

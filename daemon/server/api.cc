@@ -84,6 +84,20 @@ Status Relay(EventQueue& queue, const Stream<v1::Event>& stream) {
   return {};
 }
 
+// Streams the progress of `job`, and then its result.
+template <typename T, typename Response>
+Status Follow(std::future<Result<T>> outcome, v1::Progress::Stage stage, memory::Job& job,
+              const Stream<Response>& stream) {
+  Response response;
+  while (outcome.wait_for(kProgressPeriod) != std::future_status::ready) {
+    *response.mutable_progress() = catalog::Describe(stage, job);
+    if (stream.cancelled() || !stream.write(response)) job.cancelled = true;
+  }
+  *response.mutable_result() = TRY(outcome.get());
+  stream.write(response);
+  return {};
+}
+
 }  // namespace
 
 Result<Api::Seat> Api::TakeSeat(Seats& seats, std::string_view what) {
@@ -116,7 +130,8 @@ Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& r
       break;
     }
     v1::Tensor& tensor = *page.add_tensors();
-    wire::Encode(tensors[i], tensor);
+    snapshot.arrangement ? snapshot.arrangement->Encode(tensors[i], tensor)
+                         : wire::Encode(tensors[i], tensor);
     bytes += tensor.ByteSizeLong();
   }
   if (request.residency()) AddResidency(snapshot, *page.mutable_tensors(), page);
@@ -204,14 +219,17 @@ Status Api::Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResp
   const auto job = std::make_shared<memory::Job>();
   auto outcome = Begin<v1::Verification>(
       [&](auto done) { catalog_.Verify(request.name(), job, std::move(done)); });
-  v1::VerifyResponse response;
-  while (outcome.wait_for(kProgressPeriod) != std::future_status::ready) {
-    *response.mutable_progress() = catalog::Describe(v1::Progress::STAGE_VERIFYING, *job);
-    if (stream.cancelled() || !stream.write(response)) job->cancelled = true;
-  }
-  *response.mutable_result() = TRY(outcome.get());
-  stream.write(response);
-  return {};
+  return Follow(std::move(outcome), v1::Progress::STAGE_VERIFYING, *job, stream);
+}
+
+Status Api::Move(const v1::MoveRequest& request, const Stream<v1::MoveResponse>& stream) {
+  const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
+  if (request.numa().empty()) return Fail(Code::kInvalid, "give a policy to move to, or \"none\"");
+  catalog::NumaPlan plan = TRY(catalog::PlanNumaOnThisHost(request.numa()));
+  const auto job = std::make_shared<memory::Job>();
+  auto outcome = Begin<v1::MoveResult>(
+      [&](auto done) { catalog_.Move(request.name(), std::move(plan), job, std::move(done)); });
+  return Follow(std::move(outcome), v1::Progress::STAGE_MOVING, *job, stream);
 }
 
 Result<catalog::Snapshot> Api::Warm(const std::string& name,

@@ -38,6 +38,7 @@ class Api {
                                         const std::function<bool()>& cancelled);
   Result<v1::EvictResponse> Evict(const v1::EvictRequest& request);
   Result<v1::PinResponse> Pin(const v1::PinRequest& request);
+  Status Move(const v1::MoveRequest& request, const Stream<v1::MoveResponse>& stream);
 
  private:
   // Calls `start` on the loop with a catalog::Done<T>, and promises what that is given. `start` has

@@ -42,19 +42,21 @@ struct FileBatch {
   std::vector<os::File> files;
 };
 
-Result<FileBatch> ShareFiles(const catalog::Content& content, size_t first) {
-  const memory::Image& image = *content.resident.image;
+Result<FileBatch> ShareFiles(const catalog::Attachment& attachment, size_t first) {
+  const memory::Image& image = attachment.snapshot.content->image();
+  const std::vector<formats::SourceFile>& files = attachment.snapshot.checkpoint->files;
   FileBatch batch;
   v1::DaemonFrame frame;
-  for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, image.files().size()); ++i) {
+  for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, files.size()); ++i) {
+    const auto in_image = static_cast<uint32_t>(attachment.first_file + i);
     v1::Files::Entry& entry = *frame.mutable_files()->add_entries();
-    *entry.mutable_file() = wire::Encode(content.checkpoint->files[i]);
-    for (const Range range : image.WarmRanges(static_cast<uint32_t>(i))) {
+    *entry.mutable_file() = wire::Encode(files[i]);
+    for (const Range range : image.WarmRanges(in_image)) {
       v1::ByteRange& resident = *entry.add_resident();
       resident.set_offset(range.offset);
       resident.set_bytes(range.bytes);
     }
-    batch.files.push_back(TRY(image.Share(i).About(Printable(entry.file().name()))));
+    batch.files.push_back(TRY(image.Share(in_image).About(Printable(entry.file().name()))));
   }
   batch.frame = Framed(frame);
   return batch;
@@ -214,18 +216,19 @@ AttachSession::Async<Status> AttachSession::Serve(v1::AttachRequest request) {
   if (!socket_.is_open()) co_return Gone();
   if (job_->cancelled) co_return Fail(Code::kCancelled, "the attach was cancelled");
   load_outlives_us_ = request.has_load() || catalog_.Find(request.name()).ok();
-  load_ = catalog_.Prepare(request, [weak = weak_from_this()](const Result<std::string>& name) {
-    const auto self = weak.lock();
-    if (!self || !self->socket_.is_open()) return;
-    // At once, before anything can evict the model again.
-    Result<catalog::Attachment> attachment =
-        name.ok() ? self->catalog_.Attach(*name, self->peer_) : name.error();
-    if (!attachment.ok()) return self->Answer(attachment.error());
-    self->lease_ = attachment->lease;
-    self->leased_version_ = attachment->snapshot.version;
-    self->attachment_ = *std::move(attachment);
-    self->Answer({});
-  });
+  load_ = catalog_.Prepare(
+      request, [weak = weak_from_this(), request](const Result<std::string>& name) {
+        const auto self = weak.lock();
+        if (!self || !self->socket_.is_open()) return;
+        // At once, before anything can evict the model again.
+        Result<catalog::Attachment> attachment =
+            name.ok() ? self->catalog_.Attach(*name, self->peer_, request) : name.error();
+        if (!attachment.ok()) return self->Answer(attachment.error());
+        self->lease_ = attachment->lease;
+        self->leased_version_ = attachment->snapshot.version;
+        self->attachment_ = *std::move(attachment);
+        self->Answer({});
+      });
   if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
   if (!attachment_) co_return Gone();
   catalog::Attachment attachment = *std::exchange(attachment_, {});
@@ -238,16 +241,18 @@ AttachSession::Async<Status> AttachSession::SendModel(catalog::Attachment attach
     if (first > 0) {
       if (Status drained = co_await AwaitDrain(); !drained.ok()) co_return drained;
     }
-    const Result<FileBatch> batch = ShareFiles(content, first);
+    const Result<FileBatch> batch = ShareFiles(attachment, first);
     if (!batch.ok()) co_return batch.error();
     if (Status sent = co_await Send(batch->frame, batch->files); !sent.ok()) co_return sent;
   }
-  if (Status sent = co_await Send(content.attach_frames); !sent.ok()) co_return sent;
+  if (Status sent = co_await Send(attachment.snapshot.arrangement->attach_frames); !sent.ok())
+    co_return sent;
 
   v1::DaemonFrame frame;
   frame.mutable_attached()->set_name(attachment.name);
   frame.mutable_attached()->set_version(attachment.snapshot.version);
   frame.mutable_attached()->set_format(content.checkpoint->format);
+  if (attachment.node) frame.mutable_attached()->set_node(*attachment.node);
   const std::string last = Framed(frame);
   co_return co_await Send(last);
 }

@@ -88,6 +88,10 @@ class AdminService final : public v1::Admin::Service {
                    v1::PinResponse* response) override {
     return Reply(api_.Pin(*request), response);
   }
+  grpc::Status Move(ServerContext* context, const v1::MoveRequest* request,
+                    grpc::ServerWriter<v1::MoveResponse>* writer) override {
+    return Reply(api_.Move(*request, StreamOf(context, writer)));
+  }
   grpc::Status Verify(ServerContext* context, const v1::VerifyRequest* request,
                       grpc::ServerWriter<v1::VerifyResponse>* writer) override {
     return Reply(api_.Verify(*request, StreamOf(context, writer)));

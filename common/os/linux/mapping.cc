@@ -123,6 +123,8 @@ Status Mapping::FaultOneHugePageAtATime() const {
   return {};
 }
 
+void Mapping::FaultWithReadahead() const { madvise(data_, size_, MADV_NORMAL); }
+
 Status Mapping::Populate(Range range) const {
   std::byte* start = data_ + range.offset;
   if (RetryInterrupted([&] { return madvise(start, range.bytes, MADV_POPULATE_READ); }) == 0) {

@@ -4,6 +4,7 @@ weightd_unit_tests(daemon_test
 target_include_directories(daemon_test PRIVATE ${PROJECT_SOURCE_DIR})
 
 weightd_unit_tests(policy_test
-  SOURCES admission_test.cc duration_test.cc extent_test.cc keep_plan_test.cc pressure_test.cc
+  SOURCES admission_test.cc duration_test.cc extent_test.cc keep_plan_test.cc numa_plan_test.cc
+          placement_test.cc pressure_test.cc
   LIBRARIES weightd_catalog)
 target_include_directories(policy_test PRIVATE ${PROJECT_SOURCE_DIR})

@@ -21,9 +21,9 @@ using Field = std::vector<Contender>;
 
 constexpr uint64_t kAnyStep = UINT64_MAX;
 
-Heat Used(float times, float seconds = 10) {
+Heat Used(int times, float seconds = 10) {
   Heat heat;
-  heat.Use(times);
+  for (int i = 0; i < times; ++i) heat.Use(1);
   heat.Age(1, seconds);
   return heat;
 }

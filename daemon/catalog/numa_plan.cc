@@ -1,0 +1,93 @@
+#include "daemon/catalog/numa_plan.h"
+
+#include <algorithm>
+
+namespace weightd::catalog {
+namespace {
+
+// Splitting and replicating are for the threads beside the memory, so they pass over nodes that
+// have none, such as CXL expanders.
+std::vector<NodeId> SuitableNodes(const NumaPolicy& policy, const os::Topology& topology) {
+  const std::vector<NodeId> all = topology.MemoryNodes();
+  std::vector<NodeId> with_cpus = all;
+  std::erase_if(with_cpus, [&](NodeId id) { return topology.Find(id)->cpus.empty(); });
+  return policy.kind == NumaPolicy::Kind::kInterleave || with_cpus.empty() ? all : with_cpus;
+}
+
+Note ExplainSingleNode(const NumaPolicy& asked, NodeId node, const os::Topology& topology) {
+  const bool fenced = std::ranges::any_of(topology.nodes, [](const os::Node& other) {
+    return other.memory.total > 0 && !other.memory_allowed;
+  });
+  std::string_view why = "no other has both memory and CPUs";
+  if (topology.OnlyMemoryNode()) why = "the host has memory on no other";
+  if (fenced) why = "the daemon's cpuset allows no other";
+  return {"numa",
+          fmt::format("{} comes to one copy on node {}, because {}", FormatNumaPolicy(asked), node,
+                      why),
+          fenced ? "widen cpuset.mems, or AllowedMemoryNodes= in its unit" : ""};
+}
+
+// CPUs that the host does not know are equally far from everything.
+uint64_t Distance(const os::Topology& topology, uint32_t cpu, NodeId home) {
+  const os::Node* from = topology.NodeOfCpu(cpu);
+  if (from == nullptr || from->id == home) return 0;
+  const auto found = from->distances.find(home);
+  return found == from->distances.end() ? UINT8_MAX : found->second;
+}
+
+}  // namespace
+
+std::vector<NodeId> NumaPlan::Homes() const {
+  if (policy.replicates() || policy.nodes.size() == 1) return policy.nodes;
+  if (const std::optional<NodeId> only = topology.OnlyMemoryNode()) return {*only};
+  return {};
+}
+
+Result<NumaPlan> PlanNuma(NumaPolicy policy, os::Topology topology, const Status& allowed) {
+  if (policy.is_none()) return NumaPlan{{}, std::move(topology)};
+  const std::string asked = FormatNumaPolicy(policy);
+  for (const NodeId node : policy.nodes) TRY(topology.RequireMemoryOn(node).About(asked));
+
+  if (!allowed.ok() && !topology.OnlyMemoryNode()) {
+    const Note refusal{
+        "numa", fmt::format("{} is not in force: {}", asked, allowed.error().message),
+        "in a container, add CAP_SYS_NICE or allow set_mempolicy, get_mempolicy and move_pages"};
+    if (policy.nodes.empty()) return NumaPlan{{}, std::move(topology), refusal};
+    return Fail(Code::kUnsupported, "{}: {}; {}", asked, allowed.error().message, refusal.remedy);
+  }
+  NumaPlan plan{policy, std::move(topology)};
+  if (!policy.nodes.empty()) return plan;
+  plan.policy.nodes = SuitableNodes(policy, plan.topology);
+  if (plan.policy.nodes.empty()) {
+    return Fail(Code::kUnsupported, "{}: the kernel shows no node that the daemon may use", asked);
+  }
+  if (plan.policy.nodes.size() == 1) {
+    plan.fallback = ExplainSingleNode(policy, plan.policy.nodes.front(), plan.topology);
+  }
+  return plan;
+}
+
+Result<size_t> ChooseReplica(const NumaPlan& plan, const v1::AttachRequest& request) {
+  const std::vector<NodeId> homes = plan.Homes();
+  if (request.has_node()) {
+    const auto asked = std::ranges::find(homes, request.node());
+    if (asked != homes.end()) return static_cast<size_t>(asked - homes.begin());
+    return Fail(
+        Code::kNotFound,
+        "it has no replica on node {}{}; its policy is {}, so ask for no node, or load it with "
+        "--numa replicate",
+        request.node(),
+        plan.topology.Find(request.node()) != nullptr ? "" : ", which does not exist on this host",
+        FormatNumaPolicy(plan.policy));
+  }
+  if (homes.size() < 2) return size_t{0};
+  const auto nearest = std::ranges::min_element(homes, {}, [&](NodeId home) {
+    uint64_t sum = 0;
+    for (const uint32_t cpu : request.allowed_cpus()) sum += Distance(plan.topology, cpu, home);
+    return std::pair(
+        sum, request.has_current_cpu() ? Distance(plan.topology, request.current_cpu(), home) : 0);
+  });
+  return static_cast<size_t>(nearest - homes.begin());
+}
+
+}  // namespace weightd::catalog
