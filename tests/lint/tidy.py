@@ -1,7 +1,8 @@
 """Runs clang-tidy on the given files, skipping those that passed before with the same inputs.
 
-The inputs are the tool's version, the flags, and the content of the source, of every header that
-it reads and of the .clang-tidy files above them. The checkout's path is not one of them.
+Nearly all of its time goes into other people's headers, so a target's sources are checked together.
+The inputs are the tool's version, the flags, and the content of the sources, of every header that
+they read and of the .clang-tidy files above them. The checkout's path is not one of them.
 """
 
 import argparse
@@ -21,14 +22,19 @@ ROOT = Path(__file__).resolve().parents[2]
 TIDY = "clang-tidy-19"
 # The flags are GCC's, and its warnings are the build's business.
 TIDY_FLAGS = ["-w"]
+BATCH = 16
 KEEP_SECONDS = 30 * 24 * 3600
 
 
 @dataclass
 class Unit:
-    source: Path
+    sources: list[Path]
     compiler: str
     flags: list[str]
+
+    def arguments(self) -> list[str]:
+        """The flags that make the last source bring the others with it."""
+        return self.flags + [word for path in self.sources[:-1] for word in ("-include", str(path))]
 
 
 @dataclass
@@ -38,19 +44,26 @@ class Outcome:
     passed: bool = True
 
 
-def built_units(build: Path) -> dict[Path, Unit]:
-    units = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        compiler, *words = shlex.split(entry["command"])
+def built_units(build: Path, wanted: set[Path]) -> list[Unit]:
+    batches: dict[str, list[Unit]] = {}
+    entries = json.loads((build / "compile_commands.json").read_text())
+    for entry in sorted(entries, key=lambda entry: entry["file"]):
         source = Path(entry["file"]).resolve()
-        units[source] = Unit(source, compiler, words[: words.index("-o")])
-    return units
+        if source not in wanted:
+            continue
+        compiler, *words = shlex.split(entry["command"])
+        flags, output = words[: words.index("-o")], words[words.index("-o") + 1]
+        units = batches.setdefault(output.partition(".dir/")[0], [])
+        if not units or len(units[-1].sources) == BATCH or units[-1].flags != flags:
+            units.append(Unit([], compiler, flags))
+        units[-1].sources.append(source)
+    return [unit for units in batches.values() for unit in units]
 
 
 def standalone_unit(source: Path) -> Unit:
     """A source outside the build is a consumer of the installed library."""
     compiler, standard = ("cc", "c11") if source.suffix == ".c" else ("c++", "c++20")
-    return Unit(source, compiler, [f"-std={standard}", f"-I{ROOT}/client/include"])
+    return Unit([source], compiler, [f"-std={standard}", f"-I{ROOT}/client/include"])
 
 
 @functools.cache
@@ -75,7 +88,7 @@ def key_of(unit: Unit, inputs: set[Path], version: str) -> str:
         return str(text).replace(str(ROOT), "")
 
     contents = sorted((portable(path), digest(path)) for path in with_configs(inputs))
-    facts = [version, portable(unit.source), portable(unit.flags + TIDY_FLAGS), contents]
+    facts = [version, portable(unit.sources), portable(unit.flags + TIDY_FLAGS), contents]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
@@ -84,7 +97,7 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
 
 
 def check(unit: Unit, cache: Path, version: str) -> Outcome:
-    result = run(unit.compiler, *unit.flags, "-M", unit.source)
+    result = run(unit.compiler, *unit.arguments(), "-M", unit.sources[-1])
     inputs: set[Path] = set()
     if result.returncode == 0:
         _target, *names = re.findall(r"(?:\\ |[^\s\\])+", result.stdout)
@@ -92,7 +105,7 @@ def check(unit: Unit, cache: Path, version: str) -> Outcome:
         stamp = cache / key_of(unit, inputs, version)
         cached = stamp.exists()
         if not cached:
-            result = run(TIDY, "--quiet", unit.source, "--", *unit.flags, *TIDY_FLAGS)
+            result = run(TIDY, "--quiet", unit.sources[-1], "--", *unit.arguments(), *TIDY_FLAGS)
         if result.returncode == 0:
             stamp.touch()
             return Outcome(inputs, cached=cached)
@@ -116,9 +129,10 @@ def main() -> int:
 
     args.cache.mkdir(parents=True, exist_ok=True)
     version = next(line for line in run(TIDY, "--version").stdout.splitlines() if "version" in line)
-    built = built_units(args.build)
     sources = [file for file in args.files if file.suffix in (".c", ".cc")]
-    units = [built.get(source) or standalone_unit(source) for source in sources]
+    units = built_units(args.build, set(sources))
+    built = {source for unit in units for source in unit.sources}
+    units += [standalone_unit(source) for source in sources if source not in built]
     with ThreadPoolExecutor(args.jobs) as pool:
         outcomes = list(pool.map(lambda unit: check(unit, args.cache, version), units))
     forget_unused(args.cache)
@@ -129,7 +143,7 @@ def main() -> int:
         print(f"{header}: no source includes it, so nothing checks it; use it or remove it")
     failures = sum(not outcome.passed for outcome in outcomes)
     cached = sum(outcome.cached for outcome in outcomes)
-    print(f"clang-tidy: {len(units)} sources, {cached} unchanged, {failures} with findings")
+    print(f"clang-tidy: {len(units)} batches, {cached} unchanged, {failures} with findings")
     return 1 if failures or unread else 0
 
 
