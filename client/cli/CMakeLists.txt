@@ -1,13 +1,15 @@
 weightd_layer(weightd_cli
-  SOURCES attachment.cc daemon.cc describe.cc json.cc metadata_view.cc output.cc progress_bar.cc
-          screen.cc source_arguments.cc statistics.cc status_view.cc strip.cc summary.cc table.cc
-          tensor_table.cc top_view.cc
+  SOURCES attachment.cc daemon.cc describe.cc json.cc metadata_view.cc output.cc placement_view.cc
+          progress_bar.cc screen.cc source_arguments.cc statistics.cc status_view.cc strip.cc
+          summary.cc table.cc tensor_table.cc top_view.cc
           commands/cat.cc commands/evict.cc commands/inspect.cc commands/load.cc
-          commands/metadata.cc commands/path.cc commands/pin.cc commands/prefetch.cc
-          commands/segments.cc commands/stats.cc commands/status.cc commands/tensors.cc
-          commands/top.cc commands/unload.cc commands/verify.cc commands/watch.cc
+          commands/metadata.cc commands/move.cc commands/path.cc commands/pin.cc
+          commands/prefetch.cc commands/probe.cc commands/segments.cc commands/stats.cc
+          commands/status.cc commands/tensors.cc commands/top.cc commands/unload.cc
+          commands/verify.cc commands/watch.cc
   PUBLIC weightd_base weightd_proto fmt::fmt
-  PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_wire Threads::Threads)
+  PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_probing weightd_wire
+          Threads::Threads)
 
 add_executable(weightctl main.cc)
 target_link_libraries(weightctl PRIVATE weightd_cli CLI11::CLI11)

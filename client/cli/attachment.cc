@@ -10,9 +10,12 @@ Status Check(weightd_status status) {
 
 }  // namespace
 
-Result<Attachment> Attach(const std::string& name, const Globals& globals) {
+Result<Attachment> Attach(const std::string& name, const Globals& globals,
+                          std::optional<NodeId> node) {
   weightd_attach_options options = WEIGHTD_ATTACH_OPTIONS_INIT;
   options.flags = WEIGHTD_ATTACH_LAZY;
+  if (node) options.flags |= WEIGHTD_ATTACH_NODE;
+  options.node = node.value_or(0);
   if (!globals.runtime_dir.empty()) options.runtime_dir = globals.runtime_dir.c_str();
   weightd_model* model = nullptr;
   TRY(Check(weightd_attach(name.c_str(), &options, &model)));

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -15,8 +16,10 @@ namespace weightd::cli {
 
 using Attachment = std::unique_ptr<weightd_model, decltype(&weightd_detach)>;
 
-// Maps pages at their first use, since a command may want only one tensor.
-Result<Attachment> Attach(const std::string& name, const Globals& globals);
+// Maps pages at their first use, since a command may want only one tensor. Without `node`, takes
+// the nearest replica.
+Result<Attachment> Attach(const std::string& name, const Globals& globals,
+                          std::optional<NodeId> node = std::nullopt);
 
 // Fills `buffer` from the tensor as it would be if packed and row-major.
 Status ReadPacked(const weightd_tensor& tensor, uint64_t offset, std::span<char> buffer);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/numa_policy.h"
 #include "common/base/result.h"
 
 namespace weightd::cli {
@@ -18,6 +19,7 @@ class Arguments {
   virtual ~Arguments() = default;
 
   virtual void Required(const char* name, std::string& value, const char* help) = 0;
+  virtual void Required(const char* name, NumaPolicy& value, const char* help) = 0;
   // The only kind whose value may be empty, as a name in a file can be.
   virtual void RequiredText(const char* name, std::string& value, const char* help) = 0;
   virtual void Optional(const char* name, std::string& value, const char* help) = 0;
@@ -32,6 +34,10 @@ class Arguments {
                       const char* help) = 0;
   virtual void Option(const char* name, const char* placeholder,
                       std::optional<std::chrono::seconds>& value, const char* help) = 0;
+  virtual void Option(const char* name, const char* placeholder, NumaPolicy& value,
+                      const char* help) = 0;
+  // Takes the number of a NUMA node.
+  virtual void NodeOption(const char* name, std::optional<NodeId>& value, const char* help) = 0;
   // May be repeated, with one value each time.
   virtual void Option(const char* name, const char* placeholder, std::vector<std::string>& values,
                       const char* help) = 0;

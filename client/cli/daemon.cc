@@ -240,4 +240,18 @@ Result<v1::PinResponse> Daemon::Pin(std::string_view name, bool pin) const {
   return channel_->Call(&Admin::Pin, request, pin ? Patience::kUnlimited : Patience::kQuery);
 }
 
+Result<v1::MoveResult> Daemon::Move(std::string_view name, const NumaPolicy& policy,
+                                    const Sink<v1::Progress>& sink) const {
+  auto request = About<v1::MoveRequest>(name);
+  request.set_numa(FormatNumaPolicy(policy));
+  std::optional<v1::MoveResult> result;
+  const auto take = [&](const v1::MoveResponse& response) {
+    if (response.has_result()) result = response.result();
+    return response.has_progress() ? sink(response.progress()) : Status();
+  };
+  TRY(channel_->Stream<v1::MoveResponse>(&Admin::Move, request, take));
+  if (!result) return channel_->Gone("it ended the move without a result");
+  return *std::move(result);
+}
+
 }  // namespace weightd::cli

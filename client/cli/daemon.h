@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "client/cli/command.h"
+#include "common/base/numa_policy.h"
 #include "common/base/result.h"
 #include "weightd/v1/service.pb.h"
 
@@ -43,6 +44,8 @@ class Daemon {
                                         bool wait) const;
   Result<v1::EvictResponse> Evict(std::string_view name) const;
   Result<v1::PinResponse> Pin(std::string_view name, bool pin) const;
+  Result<v1::MoveResult> Move(std::string_view name, const NumaPolicy& policy,
+                              const Sink<v1::Progress>& sink) const;
 
  private:
   class Channel;

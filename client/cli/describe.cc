@@ -36,9 +36,25 @@ std::string StateOf(const v1::Model& model) {
   return EnumWord(v1::Model::State_Name(model.state()));
 }
 
-std::vector<std::string> ClientCells(const v1::Client& client) {
-  return {client.pid() == 0 ? "-" : std::to_string(client.pid()), os::UserName(client.uid()),
-          Duration(client.attached_seconds()), client.command()};
+bool HasClientNodes(const v1::Model& model) {
+  return std::ranges::any_of(model.clients(), &v1::Client::has_node);
+}
+
+std::vector<Table::Column> ClientColumns(bool with_node) {
+  std::vector<Table::Column> columns = {
+      {"PID", Table::kRight}, {"USER"}, {"ATTACHED", Table::kRight}};
+  if (with_node) columns.push_back({"NODE", Table::kRight});
+  columns.push_back({"COMMAND"});
+  return columns;
+}
+
+std::vector<std::string> ClientCells(const v1::Client& client, bool with_node) {
+  std::vector<std::string> cells = {client.pid() == 0 ? "-" : std::to_string(client.pid()),
+                                    os::UserName(client.uid()),
+                                    Duration(client.attached_seconds())};
+  if (with_node) cells.push_back(client.has_node() ? std::to_string(client.node()) : "-");
+  cells.push_back(client.command());
+  return cells;
 }
 
 std::string Duration(uint64_t seconds) {

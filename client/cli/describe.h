@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/cli/table.h"
 #include "weightd/v1/service.pb.h"
 
 namespace weightd::cli {
@@ -24,8 +25,11 @@ std::string ResidentPercent(const v1::Model& model);
 // "serving", "pinned" or "evicted".
 std::string StateOf(const v1::Model& model);
 
-// Its PID, user, time attached and command.
-std::vector<std::string> ClientCells(const v1::Client& client);
+// Whether any of its clients was given one of several replicas.
+bool HasClientNodes(const v1::Model& model);
+// A client's PID, user, time attached, node if `with_node`, and command.
+std::vector<Table::Column> ClientColumns(bool with_node);
+std::vector<std::string> ClientCells(const v1::Client& client, bool with_node);
 
 // "45s", "12m05s", "3h20m", "2d04h".
 std::string Duration(uint64_t seconds);

@@ -21,12 +21,21 @@ constexpr const char* kExamples = R"(Examples:
   weightctl inspect model.gguf     look inside a file, without a daemon
   weightctl load --help            learn more about a command)";
 
+Result<NodeId> ParseNode(std::string_view text) {
+  const std::optional<uint64_t> node = ParseNumber(text);
+  if (node && *node <= INT32_MAX) return static_cast<NodeId>(*node);
+  return Fail(Code::kInvalid, "{} is not the number of a NUMA node", Quoted(text));
+}
+
 class Subcommand final : public Arguments {
  public:
   explicit Subcommand(CLI::App& app) : app_(app) {}
 
   void Required(const char* name, std::string& value, const char* help) override {
     app_.add_option(name, value, help)->required()->check(NotEmpty)->option_text(" ");
+  }
+  void Required(const char* name, NumaPolicy& value, const char* help) override {
+    AddParsed(name, " ", value, ParseNumaPolicy, help)->required()->check(NotEmpty);
   }
   void RequiredText(const char* name, std::string& value, const char* help) override {
     app_.add_option(name, value, help)->required()->option_text(" ");
@@ -53,12 +62,14 @@ class Subcommand final : public Arguments {
   }
   void Option(const char* name, const char* placeholder, std::optional<std::chrono::seconds>& value,
               const char* help) override {
-    const auto parse = [name, &value](const std::string& text) {
-      const Result<std::chrono::seconds> duration = ParseDuration(text);
-      if (!duration.ok()) throw CLI::ValidationError(name, duration.error().message);
-      value = *duration;
-    };
-    app_.add_option_function<std::string>(name, parse, help)->option_text(placeholder);
+    AddParsed(name, placeholder, value, ParseDuration, help);
+  }
+  void Option(const char* name, const char* placeholder, NumaPolicy& value,
+              const char* help) override {
+    AddParsed(name, placeholder, value, ParseNumaPolicy, help)->check(NotEmpty);
+  }
+  void NodeOption(const char* name, std::optional<NodeId>& value, const char* help) override {
+    AddParsed(name, "N", value, ParseNode, help);
   }
   void Option(const char* name, const char* placeholder, std::vector<std::string>& values,
               const char* help) override {
@@ -79,6 +90,17 @@ class Subcommand final : public Arguments {
   template <typename Value>
   CLI::Option* Add(const char* name, const char* placeholder, Value& value, const char* help) {
     return app_.add_option(name, value, help)->check(NotEmpty)->option_text(placeholder);
+  }
+
+  template <typename Value, typename Parsed>
+  CLI::Option* AddParsed(const char* name, const char* placeholder, Value& value,
+                         Result<Parsed> (*parse)(std::string_view), const char* help) {
+    const auto take = [name, &value, parse](const std::string& text) {
+      const Result<Parsed> parsed = parse(text);
+      if (!parsed.ok()) throw CLI::ValidationError(name, parsed.error().message);
+      value = *parsed;
+    };
+    return app_.add_option_function<std::string>(name, take, help)->option_text(placeholder);
   }
 
   CLI::App& app_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/describe.h"
+#include "client/cli/placement_view.h"
 #include "client/cli/strip.h"
 #include "client/cli/table.h"
 #include "common/base/size.h"
@@ -49,6 +50,12 @@ std::string ModelTable(const char* heading, const Models& models) {
                std::to_string(model.clients_size())});
   }
   return table.Render();
+}
+
+std::string NodeTable(const Models& models) {
+  std::vector<NamedModel> named;
+  for (const v1::Model& model : models) named.push_back({model.name(), &model});
+  return PlacementTable(named);
 }
 
 std::string RetiredTable(const v1::GetStatusResponse& status) {
@@ -109,6 +116,7 @@ std::string FactTable(const v1::Model& model) {
   table.Add({"Locked", share(model.locked_bytes())});
   table.Add({"Huge pages",
              fmt::format("{} ({})", FormatSize(model.huge_page_bytes()), HugePercent(model))});
+  AddPlacementFacts(model, table);
   table.Add({"Clients", std::to_string(model.clients_size())});
   table.Add({"Idle", Idleness(model)});
   return table.Render();
@@ -138,8 +146,9 @@ std::string Budget(const v1::GetStatusResponse& status) {
 
 std::string ClientTable(const v1::Model& model) {
   if (model.clients().empty()) return "";
-  Table table({{"PID", Table::kRight}, {"USER"}, {"ATTACHED", Table::kRight}, {"COMMAND"}});
-  for (const v1::Client& client : model.clients()) table.Add(ClientCells(client));
+  const bool with_node = HasClientNodes(model);
+  Table table(ClientColumns(with_node));
+  for (const v1::Client& client : model.clients()) table.Add(ClientCells(client, with_node));
   return table.Render();
 }
 
@@ -150,10 +159,12 @@ std::string LoadingTable(const v1::GetStatusResponse& status) {
   Table table({{"LOADING"}, {"PROGRESS"}, {"SOURCE"}});
   for (const v1::PendingLoad& load : status.loading()) {
     const uint64_t total = load.progress().total_bytes();
+    const bool moving = load.progress().stage() == v1::Progress::STAGE_MOVING;
     table.Add({load.name().empty() ? "-" : load.name(),
-               total == 0 ? "inspecting"
-                          : fmt::format("{} of {}", Percent(load.progress().done_bytes(), total),
-                                        FormatSize(total)),
+               total == 0
+                   ? "inspecting"
+                   : fmt::format("{}{} of {}", moving ? "moving " : "",
+                                 Percent(load.progress().done_bytes(), total), FormatSize(total)),
                Describe(load.source())});
   }
   return table.Render();
@@ -162,7 +173,8 @@ std::string LoadingTable(const v1::GetStatusResponse& status) {
 std::string Overview(const v1::GetStatusResponse& status) {
   return Paragraphs(
       {status.models().empty() ? std::string(kNoModels) : ModelTable("NAME", status.models()),
-       LoadingTable(status), RetiredTable(status), Budget(status), Remedies(status.models())});
+       NodeTable(status.models()), LoadingTable(status), RetiredTable(status), Budget(status),
+       Remedies(status.models())});
 }
 
 std::string Details(const v1::GetStatusResponse& status) {

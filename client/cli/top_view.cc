@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cli/describe.h"
+#include "client/cli/placement_view.h"
 #include "client/cli/screen.h"
 #include "client/cli/status_view.h"
 #include "client/cli/table.h"
@@ -79,13 +80,23 @@ std::string ModelRows(const std::vector<Row>& rows, size_t columns, Style style)
   return text + StripLegend(style) + (estimated ? "  ~ estimated\n" : "\n");
 }
 
+std::string PlacementRows(const std::vector<Row>& rows) {
+  std::vector<NamedModel> models;
+  models.reserve(rows.size());
+  for (const Row& row : rows) models.push_back({row.name, row.model});
+  return PlacementTable(models);
+}
+
 std::string ClientRows(const std::vector<Row>& rows) {
-  Table table(
-      {{"MODEL"}, {"PID", Table::kRight}, {"USER"}, {"ATTACHED", Table::kRight}, {"COMMAND"}});
+  const bool with_node =
+      std::ranges::any_of(rows, [](const Row& row) { return HasClientNodes(*row.model); });
+  std::vector<Table::Column> columns = ClientColumns(with_node);
+  columns.insert(columns.begin(), {"MODEL"});
+  Table table(columns);
   bool any = false;
   for (const Row& row : rows) {
     for (const v1::Client& client : row.model->clients()) {
-      std::vector<std::string> cells = ClientCells(client);
+      std::vector<std::string> cells = ClientCells(client, with_node);
       cells.insert(cells.begin(), row.name);
       table.Add(std::move(cells));
       any = true;
@@ -99,7 +110,7 @@ std::string ClientRows(const std::vector<Row>& rows) {
 std::string TopView(const v1::GetStatusResponse& status, size_t columns, Style style) {
   const std::vector<Row> rows = RowsOf(status, columns);
   return Paragraphs({Summary(status, columns, style), ModelRows(rows, columns, style),
-                     LoadingTable(status), ClientRows(rows)});
+                     PlacementRows(rows), LoadingTable(status), ClientRows(rows)});
 }
 
 }  // namespace weightd::cli

@@ -15,6 +15,7 @@ std::unique_ptr<Command> PrefetchCommand();
 std::unique_ptr<Command> EvictCommand();
 std::unique_ptr<Command> PinCommand();
 std::unique_ptr<Command> UnpinCommand();
+std::unique_ptr<Command> MoveCommand();
 std::unique_ptr<Command> SegmentsCommand();
 std::unique_ptr<Command> TensorsCommand();
 std::unique_ptr<Command> MetadataCommand();
@@ -24,14 +25,15 @@ std::unique_ptr<Command> CatCommand();
 std::unique_ptr<Command> PathCommand();
 std::unique_ptr<Command> WatchCommand();
 std::unique_ptr<Command> InspectCommand();
+std::unique_ptr<Command> ProbeCommand();
 
 // In the order that --help lists them.
 inline auto AllCommands() {
-  return std::array{LoadCommand(),     UnloadCommand(),  StatusCommand(),   TopCommand(),
-                    PrefetchCommand(), EvictCommand(),   PinCommand(),      UnpinCommand(),
-                    SegmentsCommand(), TensorsCommand(), MetadataCommand(), StatsCommand(),
-                    VerifyCommand(),   CatCommand(),     PathCommand(),     WatchCommand(),
-                    InspectCommand()};
+  return std::array{LoadCommand(),     UnloadCommand(),   StatusCommand(),  TopCommand(),
+                    PrefetchCommand(), EvictCommand(),    PinCommand(),     UnpinCommand(),
+                    MoveCommand(),     SegmentsCommand(), TensorsCommand(), MetadataCommand(),
+                    StatsCommand(),    VerifyCommand(),   CatCommand(),     PathCommand(),
+                    WatchCommand(),    InspectCommand(),  ProbeCommand()};
 }
 
 }  // namespace weightd::cli

@@ -39,6 +39,8 @@ class Cat final : public Command {
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");
     arguments.RequiredText("TENSOR", tensor_, "The tensor's name");
+    arguments.NodeOption("--node", node_,
+                         "Read the replica on this NUMA node (default: the nearest)");
   }
 
   Status Run(const Globals& globals) const override {
@@ -46,7 +48,7 @@ class Cat final : public Command {
       return Fail(Code::kInvalid,
                   "will not write binary data to a terminal; redirect it, or pipe it to `od`");
     }
-    const Attachment model = TRY(Attach(model_, globals));
+    const Attachment model = TRY(Attach(model_, globals, node_));
     const weightd_tensor* tensor = weightd_find_tensor(model.get(), tensor_.c_str());
     if (tensor == nullptr) {
       return Fail(Code::kNotFound, "{} has no tensor {}; list them with `weightctl tensors {}`",
@@ -58,6 +60,7 @@ class Cat final : public Command {
  private:
   std::string model_;
   std::string tensor_;
+  std::optional<NodeId> node_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "client/cli/describe.h"
 #include "client/cli/json.h"
 #include "client/cli/output.h"
+#include "client/cli/placement_view.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/source_arguments.h"
 #include "common/base/size.h"
@@ -23,6 +24,13 @@ Backings:
   copy   a read-only copy in the daemon's store, safe from changes to the source
   auto   map, unless the source is better copied; `weightctl status MODEL` says why
 
+NUMA policies, of which the last three take an optional list of nodes, as in split:0,2-3:
+  none         leave the pages where they are, or to the kernel
+  bind:N       all on node N
+  interleave   on each node in turn
+  split        each large matrix's rows in one range for each node
+  replicate    a whole copy on each node
+
 When the budget is short, hot tensors and pinned models are kept first, or the load is
 refused. The rest goes by priority, and then by use.
 
@@ -31,6 +39,7 @@ Examples:
   weightctl load hf:openai-community/gpt2 --verify
   weightctl load ollama:gemma3:1b
   weightctl load model.safetensors --name chat --backing copy
+  weightctl load ./models/gpt2 --numa replicate
   weightctl load moe.gguf --hot 'token_embd.*' --hot '*.attn_*' --priority 10)";
 
 v1::Backing BackingNamed(std::string_view word) {
@@ -47,6 +56,7 @@ class Load final : public Command {
     arguments.Option("--name", "NAME", name_, "What to call it (default: after the source)");
     arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
                      "Where the weights are held (default: auto)");
+    arguments.Option("--numa", "POLICY", numa_, "Which NUMA nodes hold it (default: none)");
     arguments.Option("--hot", "GLOB", hot_, "Tensors that must stay locked; may be repeated");
     arguments.Option("--priority", "N", priority_, "Higher gets memory first (default: 0)");
     arguments.Flag("--pin", pin_, "Keep all of it in memory, and never evict it");
@@ -70,6 +80,7 @@ class Load final : public Command {
       TRY(Print(fmt::format("Loaded {}: {}, {}, {} backing, in {:.2f} s\n", Printable(model.name()),
                             CountOf(model.tensor_count(), "tensor"), FormatSize(model.bytes()),
                             Describe(model.backing()), elapsed.count())));
+      TRY(Print(PlacementLine(model)));
     }
     for (const v1::Note& note : model.notes()) Tell(Describe(note));
     return {};
@@ -81,6 +92,7 @@ class Load final : public Command {
     *request.mutable_source() = wire::Encode(TRY(source_.Locate()));
     request.set_name(ToUtf8(name_));
     request.set_backing(BackingNamed(backing_));
+    if (!numa_.is_none()) request.set_numa(FormatNumaPolicy(numa_));
     request.set_verify(verify_);
     for (const std::string& glob : hot_) request.add_hot(ToUtf8(glob));
     request.set_priority(priority_);
@@ -103,6 +115,7 @@ class Load final : public Command {
   SourceArguments source_;
   std::string name_;
   std::string backing_;
+  NumaPolicy numa_;
   std::vector<std::string> hot_;
   int32_t priority_ = 0;
   std::optional<std::chrono::seconds> idle_timeout_;  // Nothing leaves it to the daemon.

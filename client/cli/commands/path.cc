@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
 #include "client/cli/daemon.h"
@@ -12,8 +14,26 @@ constexpr const char* kDetails =
     R"~(An engine that maps the files at this path shares the warm weights.
 An evicted model is warmed first.
 
-Example:
-  my-engine --model "$(weightctl path gpt2)")~";
+Examples:
+  my-engine --model "$(weightctl path gpt2)"
+  numactl --cpunodebind 1 my-engine --model "$(weightctl path gpt2 --node 1)")~";
+
+Result<std::string> ReplicaPath(const v1::Model& model, NodeId node) {
+  std::vector<NodeId> nodes;
+  for (const v1::Replica& replica : model.replicas()) {
+    if (replica.node() == node) return replica.path();
+    nodes.push_back(replica.node());
+  }
+  std::ranges::sort(nodes);
+  const std::string others =
+      nodes.empty()
+          ? fmt::format("or on any other, as its policy is {}", model.numa())
+          : fmt::format("only on node{} {}", nodes.size() == 1 ? "" : "s", FormatIdList(nodes));
+  return Fail(Code::kNotFound,
+              "{0} has no replica on node {1}, {2}; leave out --node or, if the host has that "
+              "node, load it with `--numa replicate` or `--numa bind:{1}`",
+              Quoted(model.name()), node, others);
+}
 
 class Path final : public Command {
  public:
@@ -23,20 +43,29 @@ class Path final : public Command {
 
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");
+    arguments.NodeOption("--node", node_, "The path of the replica on this NUMA node");
   }
 
   Status Run(const Globals& globals) const override {
     const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
-    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_));
-    if (status.models().empty()) {
-      return Fail(Code::kNotFound, "{} is not loaded; see `weightctl status`", Quoted(model_));
+    v1::Model model = TRY(Find(daemon));
+    if (model.state() == v1::Model::STATE_EVICTED) {
+      // Warming may take minutes, and evict others, so a mistake is refused before it.
+      if (node_ && !model.replicas().empty()) TRY(ReplicaPath(model, *node_));
+      TRY(Warm(globals));
+      model = TRY(Find(daemon));
     }
-    if (status.models(0).state() == v1::Model::STATE_EVICTED) TRY(Warm(globals));
-    const std::string& path = status.models(0).path();
+    const std::string path = node_ ? TRY(ReplicaPath(model, *node_)) : model.path();
     return Print((os::TerminalColumns(os::Stream::kOutput) ? Printable(path) : path) + "\n");
   }
 
  private:
+  Result<v1::Model> Find(const Daemon& daemon) const {
+    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_));
+    if (!status.models().empty()) return status.models(0);
+    return Fail(Code::kNotFound, "{} is not loaded; see `weightctl status`", Quoted(model_));
+  }
+
   Status Warm(const Globals& globals) const {
     Tell(fmt::format("{} was evicted; warming it again.\n", Quoted(model_)));
     const Result<Daemon> admin = Daemon::Connect(globals, Daemon::Intent::kChange);
@@ -50,6 +79,7 @@ class Path final : public Command {
   }
 
   std::string model_;
+  std::optional<NodeId> node_;
 };
 
 }  // namespace

@@ -13,8 +13,8 @@ using List = v1::ListSegmentsResponse;
 
 constexpr const char* kDetails =
     R"(A segment is 16 MiB of one file: the unit of residency, heat and locking.
-FILE is a position in the list that `metadata` prints, from 0. ~ marks an estimate.
-`status MODEL` explains each REASON.
+FILE is a position in the list that `metadata` prints, from 0, and counts on through
+each further replica. ~ marks an estimate. `status MODEL` explains each REASON.
 
 Examples:
   weightctl segments gpt2

@@ -11,6 +11,7 @@ constexpr const char* kDetails = R"(The columns give the share of each model tha
   RESIDENT   in memory now; ~ marks an estimate
   LOCKED     safe from being pushed out
   HUGE       on 2 MiB pages, which make attaching fast (the ends of files aside)
+A second table gives the bytes on each NUMA node, unless there is one node and no policy.
 
 Examples:
   weightctl status

@@ -11,6 +11,7 @@ namespace {
 using List = v1::ListTensorsResponse;
 
 constexpr const char* kDetails = R"(Shapes are row-major. JSON adds strides, offsets and alignment.
+For a model that is split over NUMA nodes, ROWS@NODE says which node holds which rows.
 
 Examples:
   weightctl tensors gpt2 --resident
