@@ -16,7 +16,7 @@
 namespace weightd::formats {
 namespace {
 
-constexpr std::string_view kMagic = "SBS\n";
+constexpr std::string_view kSbsMagic = "SBS\n";
 constexpr uint64_t kHeaderBytes = 16;
 constexpr uint64_t kKeyBytes = 16;
 constexpr uint64_t kRangeBytes = 16;
@@ -89,7 +89,7 @@ Result<Layout> ReadLayout(const Reader& file, std::vector<Note>& notes) {
   if (is_v2) {
     const std::string last = TRY(file.Read({file.size() - kHeaderBytes, kHeaderBytes}, "the end"));
     header = DecodeHeader(last);
-    if (!last.starts_with(kMagic) || header.blob_count == 0) {
+    if (!last.starts_with(kSbsMagic) || header.blob_count == 0) {
       return Fail(Code::kBadFile,
                   "truncated: it does not end with its directory; the download or export is "
                   "incomplete, so fetch it again");
@@ -117,7 +117,7 @@ Result<Layout> ReadLayout(const Reader& file, std::vector<Note>& notes) {
 }
 
 // What the toc says of one tensor.
-struct Record {
+struct TocRecord {
   uint32_t type_id;
   uint32_t unit_bytes;
   uint32_t units;
@@ -134,7 +134,7 @@ struct Record {
 struct Blob {
   std::string key;
   Range range;
-  std::optional<Record> record;
+  std::optional<TocRecord> record;
 };
 
 // In file order.
@@ -159,7 +159,7 @@ Result<std::vector<Blob>> ReadDirectory(const Reader& file, const Layout& layout
 }
 
 // Words: the name's length, the name, then the fields. Later writers may append more fields.
-Result<std::pair<std::string, Record>> DecodeRecord(std::string_view bytes) {
+Result<std::pair<std::string, TocRecord>> DecodeRecord(std::string_view bytes) {
   constexpr uint64_t kFieldsBeforeScale = 5;
   const uint64_t words = bytes.size() / kWordBytes;
   const uint64_t name_words = Load<uint32_t>(bytes);
@@ -170,7 +170,7 @@ Result<std::pair<std::string, Record>> DecodeRecord(std::string_view bytes) {
   const uint64_t scale_at = kFieldsBeforeScale * kWordBytes;
   const float scale = fields.size() > scale_at ? Load<float>(fields, scale_at) : 1;
   return std::pair(WithoutPadding(bytes.substr(kWordBytes, name_words * kWordBytes)),
-                   Record{word(0), word(1), word(2), word(3), word(4), scale});
+                   TocRecord{word(0), word(1), word(2), word(3), word(4), scale});
 }
 
 // Gives blobs their records, and returns whether there is a toc.
@@ -221,7 +221,7 @@ std::string WithoutPrefix(const std::string& key) {
   return has_prefix ? key.substr(1) : key;
 }
 
-Result<Tensor> TensorFromRecord(const Blob& blob, const Record& record) {
+Result<Tensor> TensorFromRecord(const Blob& blob, const TocRecord& record) {
   Tensor tensor{.dtype = std::string(kOpaque),
                 .shape = {record.rows, record.columns},
                 .range = blob.range,
@@ -259,7 +259,7 @@ Result<Tensor> TensorFromKey(const Blob& blob) {
 
 }  // namespace
 
-bool LooksLikeSbs(std::string_view head) { return head.starts_with(kMagic); }
+bool LooksLikeSbs(std::string_view head) { return head.starts_with(kSbsMagic); }
 
 Result<Contents> ParseSbs(const Reader& file) {
   Contents contents;

@@ -16,7 +16,7 @@ constexpr uint32_t kDefaultPageSize = 1000;
 constexpr uint32_t kMostSegments = 16384;
 constexpr size_t kPageBytes = kMiB;
 constexpr size_t kMaxQueuedEvents = 65536;
-constexpr auto kProgressPeriod = 50ms;
+constexpr auto kStreamPeriod = 50ms;
 constexpr auto kCancellationPeriod = 250ms;
 
 std::string PageToken(std::string_view version, size_t position) {
@@ -89,7 +89,7 @@ template <typename T, typename Response>
 Status Follow(std::future<Result<T>> outcome, v1::Progress::Stage stage, memory::Job& job,
               const Stream<Response>& stream) {
   Response response;
-  while (outcome.wait_for(kProgressPeriod) != std::future_status::ready) {
+  while (outcome.wait_for(kStreamPeriod) != std::future_status::ready) {
     *response.mutable_progress() = catalog::Describe(stage, job);
     if (stream.cancelled() || !stream.write(response)) job.cancelled = true;
   }
@@ -195,7 +195,7 @@ Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>&
     if (!progress) break;
     *response.mutable_progress() = *progress;
     if (stream.cancelled() || !stream.write(response)) loop_.Call([&] { catalog_.Cancel(load); });
-  } while (outcome.wait_for(kProgressPeriod) != std::future_status::ready);
+  } while (outcome.wait_for(kStreamPeriod) != std::future_status::ready);
 
   const v1::Model model = TRY(outcome.get()).models(0);
   const uint64_t warmed = std::min(model.bytes(), model.kept_bytes());

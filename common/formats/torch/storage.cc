@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMaxWordBytes = 255;
 
 // clang-format off
-constexpr auto kTypes = std::to_array<ElementType>({
+constexpr auto kStorageTypes = std::to_array<ElementType>({
     {"FloatStorage", "F32", 4}, {"BFloat16Storage", "BF16", 2}, {"HalfStorage", "F16", 2},
     {"DoubleStorage", "F64", 8}, {"LongStorage", "I64", 8}, {"IntStorage", "I32", 4},
     {"ShortStorage", "I16", 2}, {"CharStorage", "I8", 1}, {"ByteStorage", "U8", 1},
@@ -38,9 +38,9 @@ constexpr auto kTypes = std::to_array<ElementType>({
 }  // namespace
 
 ElementType FindElementType(Value global) {
-  const auto* found = std::ranges::find(kTypes, global.name(), &ElementType::torch_name);
+  const auto* found = std::ranges::find(kStorageTypes, global.name(), &ElementType::torch_name);
   const bool from_torch = global.module() == "torch" || global.module().starts_with("torch.");
-  if (from_torch && found != kTypes.end()) return *found;
+  if (from_torch && found != kStorageTypes.end()) return *found;
   return {global.name().substr(0, kMaxWordBytes), kOpaque, 0};
 }
 

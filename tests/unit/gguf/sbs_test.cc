@@ -13,7 +13,7 @@ namespace {
 using formats::Contents;
 using testing::HasSubstr;
 
-struct Type {
+struct SbsType {
   uint32_t id;
   std::string name;
   uint32_t element_bytes;
@@ -21,21 +21,21 @@ struct Type {
 };
 
 // clang-format off
-const std::vector<Type> kTypes = {
+const std::vector<SbsType> kSbsTypes = {
     {1, "F32", 4, 1092}, {2, "BF16", 2, 546}, {3, "SFP", 1, 273}, {4, "NUQ", 1, 169},
     {4, "NUQ", 1, 201}, {5, "F64", 8, 2184}, {6, "U32", 4, 1092}, {7, "U64", 8, 2184},
     {8, "SBS_I8", 1, 285}, {9, "U16", 2, 546}, {10, "U8", 1, 273}, {11, "I8", 1, 273},
     {12, "SBS_Q4_0", 1, 162}, {13, "SBS_MXFP4", 1, 153}};
 // clang-format on
 
-std::string Fields(const Type& type, float scale = 1) {
+std::string Fields(const SbsType& type, float scale = 1) {
   return Bytes(type.id, type.element_bytes, type.bytes / type.element_bytes, 3, 91, scale, 91);
 }
 
-Result<Contents> Read(const SbsFile& file) { return Parse(file.Encode()); }
+Result<Contents> ReadSbsBytes(const SbsFile& file) { return Parse(file.Encode()); }
 
 Result<Contents> ReadOne(const std::string& fields, size_t bytes = 4) {
-  return Read({{{"t", Pattern(bytes)}, {"toc", TocRecord("t", fields)}}});
+  return ReadSbsBytes({{{"t", Pattern(bytes)}, {"toc", TocRecord("t", fields)}}});
 }
 
 const std::string kOneF32 = Bytes(1, 4, 1, 1, 1);
@@ -51,7 +51,7 @@ std::vector<std::string> Summary(const Contents& contents) {
 }
 
 TEST(Sbs, KnowsTheSizeOfEveryType) {
-  for (Type type : kTypes) {
+  for (SbsType type : kSbsTypes) {
     EXPECT_EQ(Must(ReadOne(Fields(type), type.bytes)).tensors.at(0).dtype, type.name);
     EXPECT_THAT(ReadOne(Fields(type), type.bytes + 1), Refused("its blob has"));
     type.bytes += type.element_bytes;
@@ -75,7 +75,7 @@ TEST(Sbs, ARecordMayLackItsScaleOrHaveNewFields) {
 TEST(Sbs, ADamagedTocIsRefused) {
   const std::string record = TocRecord("t", kOneF32);
   const auto with_toc = [](const std::string& toc) {
-    return Read({{{"t", "abcd"}, {"toc", toc}}});
+    return ReadSbsBytes({{{"t", "abcd"}, {"toc", toc}}});
   };
   EXPECT_THAT(with_toc(record + record), Refused("'t' twice"));
   EXPECT_THAT(with_toc(TocRecord("u", kOneF32)), Refused("'u', which has no blob"));
@@ -93,14 +93,14 @@ TEST(Sbs, ADamagedDirectoryIsRefused) {
   EXPECT_THAT(Parse(Patched(file, 4, Bytes(100))), Refused("file's size"));
   EXPECT_THAT(Parse(Patched(file, 32, Bytes<uint64_t>(8))), Refused("overlaps"));
   EXPECT_THAT(Parse(Patched(file, 40, Bytes(UINT64_MAX))), Refused("beyond the data"));
-  EXPECT_THAT(Read({{{"", "abcd"}}}), Refused("no key"));
-  EXPECT_THAT(Read({{{"Fa", "abcd"}, {"Fa", "abcd"}}}), Refused("two blobs"));
-  EXPECT_THAT(Read({{{"Fa", "abc"}}}), Refused("whole number"));
+  EXPECT_THAT(ReadSbsBytes({{{"", "abcd"}}}), Refused("no key"));
+  EXPECT_THAT(ReadSbsBytes({{{"Fa", "abcd"}, {"Fa", "abcd"}}}), Refused("two blobs"));
+  EXPECT_THAT(ReadSbsBytes({{{"Fa", "abc"}}}), Refused("whole number"));
   EXPECT_EQ(Must(Parse(file + "x")).notes.at(0).topic, "trailing-bytes");
 }
 
 TEST(Sbs, WithoutATocKeysGiveTypesAndTensorsAreVectors) {
-  const Contents contents = Must(Read({{{"Bexactly_16_char", "abcd"},
+  const Contents contents = Must(ReadSbsBytes({{{"Bexactly_16_char", "abcd"},
                                         {"$s", "abc"},
                                         {"2n", Pattern(17)},
                                         {"?new", "ab"},
@@ -115,7 +115,7 @@ TEST(Sbs, WithoutATocKeysGiveTypesAndTensorsAreVectors) {
 TEST(Sbs, TocNamesLosePrefixesOnlyIfAllHaveThem) {
   const auto names = [](const std::string& second, int version) {
     const std::string toc = TocRecord("Fa", kOneF32) + TocRecord(second, kOneBf16);
-    return Summary(Must(Read({{{"Fa", "abcd"}, {second, "ab"}, {"toc", toc}}, version})));
+    return Summary(Must(ReadSbsBytes({{{"Fa", "abcd"}, {second, "ab"}, {"toc", toc}}, version})));
   };
   EXPECT_THAT(names("Bb", 1), testing::ElementsAre("a F32 { 1, 1 }", "b BF16 { 1, 1 }"));
   EXPECT_THAT(names("b", 1), testing::ElementsAre("Fa F32 { 1, 1 }", "b BF16 { 1, 1 }"));
@@ -131,7 +131,7 @@ Model AnyModel() {
   Model model{{.version = static_cast<int>(1 + Below(2))}};
   std::string toc;
   for (size_t left = 1 + Below(2); left > 0; --left) {
-    const Type& type = kTypes.at(Below(kTypes.size()));
+    const SbsType& type = kSbsTypes.at(Below(kSbsTypes.size()));
     const std::string name = std::string(1 + Below(15), 't') + std::to_string(left);
     const float scale = static_cast<float>(1 + Below(100)) / 8;
     toc += TocRecord(name, Fields(type, scale));
