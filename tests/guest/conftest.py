@@ -1,4 +1,4 @@
-"""Fixtures for the guest tests, which tests/tiers/guest.sh runs. Each test boots its own guest."""
+"""Fixtures for the guest tests, which tests/tiers/guest.sh runs."""
 
 import os
 
@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("rig")
 from demo.text import format_table  # noqa: E402
 from harness import MIB  # noqa: E402
 from rig import images  # noqa: E402
-from rig.machine import Machine  # noqa: E402
+from rig.machine import Machine, Node  # noqa: E402
 
 MEMORY = 768 * MIB
 
@@ -21,9 +21,9 @@ ROWS = pytest.StashKey[list[list[str]]]()
 
 @pytest.fixture
 def machine(tmp_path):
-    """A guest in which, by the end of the test, the kernel must have killed nobody."""
+    """A guest for this test alone, in which the kernel must kill nobody."""
     drive = images.data_drive(2 * MEMORY)
-    with Machine(tmp_path, MEMORY, {"model": drive, "stream": drive}) as machine:
+    with Machine(tmp_path, [Node(MEMORY // 2)] * 2, {"model": drive, "stream": drive}) as machine:
         # Fewer requests emulate faster. The model's drive keeps the kernel's defaults.
         machine.run("echo 2048 >/run/drives/stream/queue/read_ahead_kb")
         yield machine

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Residency under real memory pressure, in a QEMU guest. Arguments go to pytest.
+# Residency under real memory pressure, and NUMA placement, in a QEMU guest. Arguments go to pytest.
 set -euo pipefail
 # shellcheck source=tests/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 need_packages busybox-static cpio e2fsprogs kmod qemu-system-x86 xz-utils
 python_env
-build release weightd weightctl weightd_workload
+build release weightd weightctl weightd_witness weightd_workload
 
 export WEIGHTD_GUEST_CACHE PATH=$PATH:/usr/sbin
 WEIGHTD_GUEST_CACHE=$(cache_dir)/guest

@@ -54,11 +54,16 @@ def data_drive(size: int) -> Path:
             for index in range(size // MIB):
                 data.write(bytes([1 + index % 251]) * MIB)
         (content / "data").chmod(0o644)
-        options = ["-q", "-b4096", "-N64", "-O^has_journal", "-Elazy_itable_init=0"]
-        capacity = f"{size // MIB + 64}M"
-        make = ["mkfs.ext4", *options, "-d", str(content), str(draft), capacity]
-        subprocess.run(make, stdout=subprocess.DEVNULL, check=True)
-        draft.rename(image)
+        write_drive(draft, content).rename(image)
+    return image
+
+
+def write_drive(image: Path, content: Path) -> Path:
+    """An ext4 image of the folder `content`."""
+    size = sum(each.stat().st_size for each in content.rglob("*"))
+    options = ["-q", "-b4096", "-N64", "-O^has_journal", "-Elazy_itable_init=0"]
+    make = ["mkfs.ext4", *options, "-d", str(content), str(image), f"{size // MIB + 64}M"]
+    subprocess.run(make, stdout=subprocess.DEVNULL, check=True)
     return image
 
 

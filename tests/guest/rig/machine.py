@@ -1,8 +1,9 @@
-"""A QEMU guest with two NUMA nodes and no network, which runs shell commands."""
+"""A QEMU guest with NUMA nodes and no network, which runs shell commands."""
 
+import itertools
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,6 @@ from harness import BUILD, MIB, TIMEOUT
 
 from rig import images
 
-NODES = 2
 USER = 1000  # The uid without privileges, as in boot/init.sh.
 
 # Hardening is slow to emulate, and does not change what the page cache keeps.
@@ -25,14 +25,23 @@ class Outcome:
     errors: str
 
 
+@dataclass(frozen=True)
+class Node:
+    """The kernel numbers nodes with a CPU first, so list those first: node N then has CPU N."""
+
+    memory: int
+    has_cpu: bool = True
+    near: int | None = None  # An earlier node that is closer to it than the others are.
+
+
 class Machine:
     """Sees the host's /usr and the build (at /build) read-only, and each drive at /mnt/NAME.
 
     What it writes to a drive is discarded when its `with` block ends.
     """
 
-    def __init__(self, folder: Path, memory: int, drives: Mapping[str, Path]) -> None:
-        self.memory = memory
+    def __init__(self, folder: Path, nodes: Sequence[Node], drives: Mapping[str, Path]) -> None:
+        self.memory = sum(node.memory for node in nodes)
         self._console = folder / "console"
         initramfs = images.write_initramfs(folder / "initramfs")
         self._agent, theirs = socket.socketpair()
@@ -40,7 +49,7 @@ class Machine:
         self._answers = self._agent.makefile("rb")
         with theirs, self._console.open("wb") as console:
             self._qemu = subprocess.Popen(
-                _qemu_command(initramfs, memory, drives, theirs.fileno()),
+                _qemu_command(initramfs, nodes, drives, theirs.fileno()),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -81,6 +90,12 @@ class Machine:
                 return int(value) * (1024 if unit else 1)
         raise KeyError(f"{file} has no {name}")
 
+    def node_counter(self, node: int, name: str) -> int:
+        """The bytes in a line of a node's meminfo, such as "MemFree"."""
+        file = f"/sys/devices/system/node/node{node}/meminfo"
+        line = self.run(f"echo 1 >/proc/sys/vm/stat_refresh && grep -F ' {name}:' {file}")
+        return int(line.split()[3]) * 1024
+
     def bytes_read(self, drive: str) -> int:
         """All that the guest's kernel has read from a drive since it booted."""
         sectors = self.run(f"cat /run/drives/{drive}/stat").split()[2]
@@ -90,16 +105,31 @@ class Machine:
         self.run("sync && echo 3 >/proc/sys/vm/drop_caches")
 
 
+def _topology_options(nodes: Sequence[Node]) -> list[tuple[str, str]]:
+    cpus = sum(node.has_cpu for node in nodes)
+    memory = sum(node.memory for node in nodes)
+    options = [("-smp", f"{cpus},sockets={cpus}"), ("-m", f"{memory // MIB}M")]
+    for number, node in enumerate(nodes):
+        parts = f",cpus={number}" if node.has_cpu else ""
+        if node.memory:
+            options.append(("-object", f"memory-backend-ram,id=ram{number},size={node.memory}"))
+            parts += f",memdev=ram{number}"
+        options.append(("-numa", f"node,nodeid={number}{parts}"))
+    for one, other in itertools.combinations(range(len(nodes)), 2):
+        distance = 12 if nodes[other].near == one else 20
+        options.append(("-numa", f"dist,src={one},dst={other},val={distance}"))
+    return options
+
+
 def _qemu_command(
-    initramfs: Path, memory: int, drives: Mapping[str, Path], agent_fd: int
+    initramfs: Path, nodes: Sequence[Node], drives: Mapping[str, Path], agent_fd: int
 ) -> list[str]:
     options = [
         # One thread and a plain processor emulate page-cache work fastest.
         ("-accel", "tcg,thread=single"),
         ("-cpu", "qemu64"),
         ("-machine", "q35"),
-        ("-smp", f"{NODES},sockets={NODES}"),
-        ("-m", f"{memory // MIB}M"),
+        *_topology_options(nodes),
         ("-nic", "none"),
         ("-display", "none"),
         ("-serial", "stdio"),
@@ -110,11 +140,6 @@ def _qemu_command(
         ("-device", "virtio-serial-pci,max_ports=2"),
         ("-device", "virtserialport,chardev=agent"),
     ]
-    for node in range(NODES):
-        options += [
-            ("-object", f"memory-backend-ram,id=ram{node},size={memory // NODES}"),
-            ("-numa", f"node,nodeid={node},cpus={node},memdev=ram{node}"),
-        ]
     for tag, path in {"usr": "/usr", "build": BUILD}.items():
         share = f"local,path={path},mount_tag={tag},security_model=none,multidevs=remap"
         options.append(("-virtfs", f"{share},readonly=on"))

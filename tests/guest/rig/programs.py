@@ -1,6 +1,7 @@
 """Programs that keep running in the guest: the daemon, and the workload."""
 
 import contextlib
+import csv
 import json
 import shlex
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, Self
 from harness import MIB, wait_until
 
 from rig.machine import USER, Machine, Outcome
+from rig.matrices import Matrices
 from rig.model import Model
 
 RUNTIME_DIR = "/tmp/weightd"
@@ -19,6 +21,20 @@ AS_USER = (
 DEFAULT_LOCK_LIMIT = 8 * MIB
 
 
+def on_cpu(cpu: int) -> str:
+    """A `setup` for a process."""
+    return f"taskset -p {1 << cpu:x} $$ >/dev/null"
+
+
+def in_cpuset(node: int) -> str:
+    """A `setup` for a process, which can then take memory only from that node."""
+    group = f"/sys/fs/cgroup/node{node}"
+    return (
+        f"echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control && mkdir -p {group} && "
+        f"echo {node} >{group}/cpuset.mems && echo $$ >{group}/cgroup.procs"
+    )
+
+
 class Process:
     """Runs as the unprivileged user, after root has run `setup` in the same process.
 
@@ -27,8 +43,12 @@ class Process:
 
     terminated_status = 128 + 15
 
-    def __init__(self, machine: Machine, command: str, setup: str = "true") -> None:
+    def __init__(
+        self, machine: Machine, command: str, setup: str = "true", capability: str | None = None
+    ) -> None:
         self.machine = machine
+        if capability:
+            command = f"--inh-caps=+{capability} --ambient-caps=+{capability} {command}"
         self._home = machine.run("mktemp -d").strip()
         become = shlex.quote(f"echo $$ >pid && {setup} && cd / && exec {AS_USER} {command}")
         # The last command keeps the pipes open, so that whoever asks next hears of the exit.
@@ -55,7 +75,7 @@ class Process:
             self.machine.run(f"kill -CONT $(cat {self._home}/pid)")
 
     def _ask(self, line: str) -> str:
-        exchange = f"echo {shlex.quote(line)} 1<>in && read -r answer <>out && echo $answer"
+        exchange = f'echo {shlex.quote(line)} 1<>in && read -r answer <>out && echo "$answer"'
         answer = self.machine.run(f"cd {self._home} && {exchange}").strip()
         assert answer != "exited", self.machine.run(f"cd {self._home} && cat log status")
         return answer
@@ -64,8 +84,8 @@ class Process:
 class Workload(Process):
     """Drives workload.cc, which describes the commands."""
 
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine, "weightd_workload")
+    def __init__(self, machine: Machine, setup: str = "true") -> None:
+        super().__init__(machine, "weightd_workload", setup)
 
     def map(self, model: Model) -> None:
         self._ask(f"map {model.path} {model.header_bytes} {model.tensor_bytes}")
@@ -100,13 +120,16 @@ class Daemon(Process):
         *flags: str,
         lock_limit: int | None = None,
         memory_max: int | None = None,
+        setup: str = "true",
+        capability: str | None = None,
     ) -> None:
-        setup = f"ulimit -l {'unlimited' if lock_limit is None else lock_limit // 1024}"
+        setup += f" && ulimit -l {'unlimited' if lock_limit is None else lock_limit // 1024}"
         if memory_max:
             machine.run(f"mkdir -p {self.cgroup} && echo {memory_max} >{self.cgroup}/memory.max")
             setup += f" && echo $$ >{self.cgroup}/cgroup.procs"
         folders = f"--runtime-dir {RUNTIME_DIR} --state-dir /tmp/weightd-state"
-        super().__init__(machine, f"weightd {folders} --budget {budget} {shlex.join(flags)}", setup)
+        command = f"weightd {folders} --budget {budget} {shlex.join(flags)}"
+        super().__init__(machine, command, setup, capability)
         wait_until(self._listens, "the daemon listens", interval=0.2)
 
     def attempt(self, *arguments: str) -> Outcome:
@@ -115,7 +138,7 @@ class Daemon(Process):
     def ctl(self, *arguments: str) -> str:
         return self.machine.run(f"{AS_USER} weightctl {shlex.join(arguments)}")
 
-    def load(self, model: Model, *options: str) -> None:
+    def load(self, model: Model | Matrices, *options: str) -> None:
         self.ctl("load", model.path, "--name", model.name, *options)
 
     def status(self) -> Any:
@@ -129,17 +152,28 @@ class Daemon(Process):
     def segments(self, model: Model) -> Any:
         return self._json("segments", model.name)["segments"]
 
+    def move(self, model: Matrices, policy: str) -> tuple[int, Any]:
+        """The exit status, and the MoveResult."""
+        outcome = self.attempt("move", model.name, policy, "--json")
+        assert outcome.output, outcome.errors
+        return outcome.status, json.loads(outcome.output, object_hook=_with_integers)
+
     def _json(self, *arguments: str) -> Any:
         return json.loads(self.ctl(*arguments, "--json"), object_hook=_with_integers)
 
     def _listens(self) -> bool:
         ended = self.machine.attempt(f"cd {self._home} && cat status log")
         assert ended.status != 0, ended.output
-        exists = self.machine.attempt(f"test -S {RUNTIME_DIR}/admin.sock").status == 0
-        return exists and self.attempt("status").status == 0
+        return " is ready " in ended.output
+
+
+def probe(machine: Machine, *arguments: str) -> list[dict[str, str]]:
+    """The rows of `weightctl probe --csv`, with one run after each warm-up."""
+    output = machine.run(f"{AS_USER} weightctl probe --csv --repeat 1 {shlex.join(arguments)}")
+    return list(csv.DictReader(output.splitlines()))
 
 
 def _with_integers(message: dict[str, Any]) -> dict[str, Any]:
     """Protobuf's JSON has 64-bit numbers as strings."""
-    sizes = {key: int(value) for key, value in message.items() if key.endswith(("bytes", "offset"))}
-    return message | sizes
+    counts = ("bytes", "offset", "pages")
+    return message | {key: int(value) for key, value in message.items() if key.endswith(counts)}

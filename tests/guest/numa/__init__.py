@@ -1,0 +1,1 @@
+"""Tests of NUMA placement. They share one guest, except for those of an odd topology."""

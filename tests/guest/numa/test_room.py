@@ -1,0 +1,56 @@
+"""Nodes that are short of memory. The `machine` fixture checks that nobody is killed."""
+
+import pytest
+from harness import MIB
+from rig.programs import Daemon, Workload, in_cpuset
+from rig.witness import look_once
+
+
+def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, assert_placed):
+    def assert_refused(*arguments):
+        outcome = daemon.attempt(*arguments)
+        assert outcome.status == 1
+        assert "node 1" in outcome.errors
+
+    with Workload(machine, in_cpuset(1)) as bystander:
+        usable = ("MemFree", "Active(file)", "Inactive(file)")
+        left = model.bytes * 9 // 10
+        bystander.take(sum(machine.node_counter(1, name) for name in usable) - left)
+        # The host as a whole has plenty.
+        assert machine.counter("/proc/meminfo", "MemAvailable") > 3 * model.bytes
+
+        assert_refused("load", model.path, "--backing", "copy", "--numa", "bind:1")
+        assert_refused("load", model.path, "--backing", "map", "--numa", "bind:1")
+        assert_refused("load", model.path, "--numa", "replicate")
+        status = daemon.status()
+        assert (status["models"], status["loading"], status["used_bytes"]) == ([], [], 0)
+
+        daemon.load(model, "--backing", "copy", "--numa", "bind:0")
+        assert_refused("move", model.name, "bind:1")
+        assert daemon.model()["numa"] == "bind:0"
+        assert_placed("bind:0 after a refused move", look_once(machine, model), "bind:0", "copy")
+        bystander.take(MIB)
+
+    kills = machine.counter("/proc/vmstat", "oom_kill")
+    report("Loads and a move to a full node", f"refused, {kills} OOM kills", target="refused, 0")
+
+
+@pytest.mark.parametrize("backing", ["copy", "map"])
+@pytest.mark.parametrize("way", ["load", "move"])
+def test_a_node_full_of_page_cache_takes_a_model(machine, model, assert_placed, way, backing):
+    with (
+        Daemon(machine, 2 * model.bytes) as daemon,
+        Workload(machine, in_cpuset(1)) as reader,
+    ):
+        if way == "move":
+            daemon.load(model, "--backing", backing, "--numa", "bind:0")
+        reader.open_stream()
+        reader.stream(machine.node_counter(1, "MemTotal"))
+        assert machine.node_counter(1, "MemFree") < model.bytes
+
+        if way == "move":
+            daemon.ctl("move", model.name, "bind:1")
+        else:
+            daemon.load(model, "--backing", backing, "--numa", "bind:1")
+        sighting = look_once(machine, model)
+    assert_placed(f"{way} to a node full of page cache, {backing}", sighting, "bind:1", backing)
