@@ -116,8 +116,8 @@ std::string DescribeRows(const weightd_tensor& tensor, const PageNodes& nodes) {
     for (uint64_t row = range.first_row; row < end; ++row) {
       const uint64_t start = tensor.offset + row * row_bytes;
       const auto pages = std::span(nodes).first((start + row_bytes - 1) / kPage + 1);
-      there += std::ranges::all_of(pages.subspan(start / kPage),
-                                   [&](int node) { return std::cmp_equal(node, range.node); });
+      const auto is_named = [&](int node) { return std::cmp_equal(node, range.node); };
+      if (std::ranges::all_of(pages.subspan(start / kPage), is_named)) ++there;
     }
     described.push_back(fmt::format(R"({{"first":{},"count":{},"node":{},"there":{}}})",
                                     range.first_row, range.row_count, range.node, there));
