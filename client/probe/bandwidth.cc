@@ -1,10 +1,7 @@
 #include "client/probe/bandwidth.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <latch>
-#include <numeric>
 #include <system_error>
 #include <thread>
 
@@ -95,21 +92,26 @@ std::vector<Extents> Share(const Extents& extents, size_t most) {
   return shares;
 }
 
-// Separate sums let the compiler use vectors, and keep the adds from holding up the loads.
+// Four vector sums, in registers, keep the adds from holding up the loads.
 [[gnu::no_sanitize("address", "thread", "undefined")]] uint64_t Checksum(Extent extent) {
-  std::array<uint64_t, kLineBytes / sizeof(uint64_t)> lanes{};
-  uint64_t* sums = lanes.data();
-  const size_t lane_count = lanes.size();
+  using Lanes [[gnu::vector_size(16), gnu::aligned(1), gnu::may_alias]] = uint64_t;
+  static_assert(4 * sizeof(Lanes) == kLineBytes);
+  Lanes a{};
+  Lanes b{};
+  Lanes c{};
+  Lanes d{};
   const std::byte* at = extent.data();
   const std::byte* end = at + extent.size();
-  for (size_t lines = extent.size() / kLineBytes; lines > 0; --lines) {
-    for (size_t lane = 0; lane < lane_count; ++lane, at += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      std::memcpy(&word, at, sizeof word);
-      sums[lane] += word;
-    }
+  for (size_t lines = extent.size() / kLineBytes; lines > 0; --lines, at += kLineBytes) {
+    // NOLINTNEXTLINE(modernize-use-auto): auto may drop the attributes.
+    const Lanes* line = reinterpret_cast<const Lanes*>(at);
+    a += line[0];
+    b += line[1];
+    c += line[2];
+    d += line[3];
   }
-  uint64_t sum = std::reduce(lanes.begin(), lanes.end());
+  a += b + c + d;
+  uint64_t sum = a[0] + a[1];
   for (; at != end; ++at) sum += static_cast<uint64_t>(*at);
   return sum;
 }

@@ -69,9 +69,10 @@ TEST(Chain, MakesAsManyLoadsAsItsTimingsSay) {
 
 TEST(Bandwidth, ChecksumDependsOnEveryByte) {
   std::vector<std::byte> memory(300);
-  for (std::byte& byte : memory) {
+  const std::span<std::byte> unaligned = std::span(memory).subspan(1);
+  for (std::byte& byte : unaligned) {
     byte = std::byte{1};
-    EXPECT_NE(Checksum(memory), 0);
+    EXPECT_NE(Checksum(unaligned), 0);
     byte = std::byte{0};
   }
 }
