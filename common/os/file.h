@@ -57,6 +57,8 @@ class File {
   Result<size_t> ReadAt(uint64_t offset, std::span<std::byte> buffer) const;
   Status WriteAt(uint64_t offset, std::span<const std::byte> bytes) const;
   Status Resize(uint64_t bytes) const;
+  // Sets storage aside, so that writing to a mapping of `range` cannot meet a full file system.
+  Status Allocate(Range range) const;
 
   // Makes reads through this handle fetch nothing beyond what they ask for.
   void DisableReadahead() const;

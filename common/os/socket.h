@@ -35,23 +35,43 @@ Result<size_t> SendSome(Handle::Native socket, std::string_view bytes,
 // Whether the peer has yet to read something that was sent to it.
 bool HasUnreadBytes(Handle::Native socket);
 
-// The calling end of a connection. It raises no signal and is closed on exec.
+// An end of a connection. It raises no signal and is closed on exec.
 class Connection {
  public:
   // Gives kUnavailable when nobody listens at `path`.
   static Result<Connection> Connect(const std::filesystem::path& path, Deadline deadline);
+  // Takes over the end of a Channel that was passed to us.
+  static Result<Connection> Adopt(const File& passed);
 
   Status Send(std::string_view bytes, Deadline deadline) const;
   // Fills `buffer`, and appends the files that came with those bytes.
   Status Receive(std::span<std::byte> buffer, std::vector<File>& files, Deadline deadline) const;
 
+  // Fills as much of `buffer` as has come, waiting only if that is nothing. Takes no files.
+  Result<size_t> ReceiveSome(std::span<std::byte> buffer, Deadline deadline) const;
+
   const Handle& handle() const { return handle_; }
 
  private:
+  friend struct Channel;
+
   explicit Connection(Handle handle) : handle_(std::move(handle)) {}
 
   Handle handle_;
 };
+
+// A new connection, for bulk data from a peer. Its far end travels as a file does.
+struct Channel {
+  static Result<Channel> Open();
+
+  Connection near;
+  File far;
+};
+
+// Returns once `writable` can take bytes or `readable` has some, or either has ended, and says
+// whether it was `readable`.
+Result<bool> WaitForEither(const Connection& writable, const Connection& readable,
+                           Deadline deadline);
 
 // A connection to `socket` in the first of `folders` where a daemon listens. The error says where
 // it looked and how to start one.

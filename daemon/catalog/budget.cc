@@ -24,6 +24,10 @@ Status Inquire(const Inquiry& inquiry, bool insisting) {
     }
   }
   for (const Origin& origin : inquiry.origins) {
+    if (origin.key) {
+      return Fail(Code::kConflict,
+                  "a client published it, so it could not be rebuilt; unload it instead");
+    }
     const SourceChange change = ExamineSource(origin);
     if (change.kind == SourceChange::Kind::kNone) continue;
     return Fail(Code::kConflict,

@@ -16,6 +16,15 @@ std::string Describe(const os::Peer& peer) {
   return fmt::format("pid {}, uid {}", peer.process_id, peer.user_id);
 }
 
+// Serving other numbers than were asked for would go unnoticed, unlike another backing.
+Status RequireVariant(const std::string& name, const Result<Model*>& model,
+                      Result<variant::Options> asked) {
+  const variant::Options wanted = TRY(std::move(asked));
+  if (!model.ok() || !wanted.any() || (*model)->origin.variant == wanted) return {};
+  return Fail(Code::kConflict, "{} was not loaded with {}; use another name for that variant",
+              Quoted(name), variant::Describe(wanted));
+}
+
 }  // namespace
 
 Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
@@ -28,6 +37,7 @@ Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
       mover_(context_),
       names_(context_, budget_, loader_),
       loader_(context_, budget_, keeper_, mover_, names_),
+      publisher_(context_, loader_),
       patrol_(context_, budget_, keeper_, [this](const Model& model, Done<std::string> done) {
         loader_.Refresh(model, std::move(done));
       }) {}
@@ -38,6 +48,11 @@ Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
 
 Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
   const Result<Model*> model = context_.inventory.FindModel(request.name());
+  const Result<variant::Options> variant = VariantOf(request.load());
+  if (const Status fits = RequireVariant(request.name(), model, variant); !fits.ok()) {
+    done(fits.error());
+    return 0;
+  }
   if (model.ok() && !(*model)->version) return loader_.Refresh(**model, std::move(done));
   if (model.ok()) {
     done(request.name());
@@ -47,13 +62,15 @@ Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
     if (other.version || !request.name().empty()) continue;
     const bool same_source = google::protobuf::util::MessageDifferencer::Equals(
         other.origin.request.source(), request.load().source());
-    if (same_source) return loader_.Refresh(other, std::move(done));
+    if (same_source && other.origin.variant == *variant)
+      return loader_.Refresh(other, std::move(done));
   }
 
   std::optional<v1::LoadRequest> load;
   if (request.has_load()) load = request.load();
   for (const auto& [id, pending] : loader_.requests()) {
-    if (!request.name().empty() && pending.name == request.name()) load = pending.origin.request;
+    if (request.name().empty() || pending.name != request.name() || pending.origin.key) continue;
+    load = pending.origin.request;
   }
   if (!load) {
     done(model.error());
@@ -123,8 +140,8 @@ void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
   if (!model.ok()) return done(model.error());
   context_.scheduler.Run(
       Lane::kBulk,
-      [content = (*model)->version->content, files = (*model)->origin.files, job = std::move(job)] {
-        return catalog::Verify(*content, files, *job);
+      [content = (*model)->version->content, origin = (*model)->origin, job = std::move(job)] {
+        return catalog::Verify(*content, origin, *job);
       },
       Reading((*model)->version, std::move(done)));
 }
@@ -179,7 +196,8 @@ Result<Snapshot> Catalog::Find(std::string_view name) {
 
 Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer,
                                    const v1::AttachRequest& request) {
-  Version& version = *TRY(FindWarm(name))->version;
+  const Model& model = *TRY(FindWarm(name));
+  Version& version = *model.version;
   if (const std::optional<std::string> file = FindOverwritten(*version.content, true)) {
     patrol_.ReportOverwritten(version, *file);
   }
@@ -197,8 +215,12 @@ Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer,
   version.leases[++last_lease_] = {std::string(name), peer, version.last_used,
                                    homes.size() > 1 ? node : std::nullopt};
   context_.events.Emit(v1::Event::KIND_ATTACHED, name, version.id, Describe(peer));
-  return Attachment{last_lease_, std::string(name), TRY(Find(name)),
-                    replica * version.content->checkpoint->files.size(), node};
+  return Attachment{last_lease_,
+                    std::string(name),
+                    TRY(Find(name)),
+                    replica * version.content->checkpoint->files.size(),
+                    node,
+                    homes.size() > 1 ? model.replica_paths.at(*node) : model.path};
 }
 
 void Catalog::Detach(Id lease) {

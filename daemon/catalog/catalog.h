@@ -13,6 +13,7 @@
 #include "daemon/catalog/names.h"
 #include "daemon/catalog/patrol.h"
 #include "daemon/catalog/prefetcher.h"
+#include "daemon/catalog/publisher.h"
 #include "daemon/catalog/sampler.h"
 #include "weightd/v1/attach.pb.h"
 #include "weightd/v1/service.pb.h"
@@ -34,6 +35,7 @@ struct Attachment {
   Snapshot snapshot;
   size_t first_file = 0;  // Of its replica, in the image.
   std::optional<NodeId> node;
+  std::filesystem::path path;
 };
 
 // All that both endpoints can ask for. Call it only on the scheduler's own thread. No method
@@ -47,6 +49,7 @@ class Catalog {
   // The same for a client, which warms an evicted model, waits for a load under way, or starts one
   // if it named a source.
   Id Prepare(const v1::AttachRequest& request, Done<std::string> done);
+  Publisher& publisher() { return publisher_; }
   // Nothing once the load has ended.
   std::optional<v1::Progress> ProgressOf(Id load) const;
   void Cancel(Id load);
@@ -105,6 +108,7 @@ class Catalog {
   Mover mover_;
   Names names_;
   Loader loader_;
+  Publisher publisher_;
   Patrol patrol_;
   Id last_lease_ = 0;
 };

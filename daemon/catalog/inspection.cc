@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <random>
+
 #include "common/base/text.h"
 #include "common/os/mapping.h"
 #include "common/wire/descriptors.h"
@@ -34,10 +36,7 @@ Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
 
 Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoint& checkpoint,
                         const fs::path& store) {
-  Origin origin{.request = request,
-                .files = checkpoint.files,
-                .entry = checkpoint.entry,
-                .notes = checkpoint.notes};
+  Origin origin{.request = request, .files = checkpoint.files};
   if (!checkpoint.folder.empty()) origin.real_folder = TRY(RealPath(checkpoint.folder, store));
   for (const formats::SourceFile& file : checkpoint.files) {
     if (!checkpoint.folder.empty()) break;
@@ -46,14 +45,31 @@ Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoin
   if (const Result<os::FileIdentity> identity = os::IdentityAt(checkpoint.pointer); identity.ok()) {
     origin.pointer = {{checkpoint.pointer}, *identity};
   }
-  if (request.hot().empty()) return origin;
+  return origin;
+}
+
+// What depends on the files that are served, which for a variant are not the source's.
+Status NoteWhatIsServed(Inspection& inspection) {
+  const formats::Checkpoint& served = inspection.served();
+  Origin& origin = inspection.origin;
+  origin.entry = served.entry;
+  origin.notes = served.notes;
+  SourceFacts& facts = inspection.facts;
+  facts.copied_bytes = served.Bytes();
+  for (const formats::SourceFile& file : served.side_files)
+    facts.copied_bytes += file.identity.bytes;
+  facts.copied_bytes =
+      CheckedMultiply(facts.copied_bytes, origin.numa.copy_count()).value_or(UINT64_MAX);
+
+  const auto& globs = origin.request.hot();
+  if (globs.empty()) return {};
   const std::vector<memory::Extent> hot =
-      TRY(SelectTensors(checkpoint, {request.hot().begin(), request.hot().end()}).About("--hot"));
-  for (const memory::Piece& piece : memory::LayoutOf(checkpoint.files).Cover(hot)) {
+      TRY(SelectTensors(served, {globs.begin(), globs.end()}).About("--hot"));
+  for (const memory::Piece& piece : memory::LayoutOf(served.files).Cover(hot)) {
     if (origin.hot_segments.empty() || origin.hot_segments.back() != piece.segment)
       origin.hot_segments.push_back(piece.segment);
   }
-  return origin;
+  return {};
 }
 
 }  // namespace
@@ -78,13 +94,21 @@ Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& che
   return extents;
 }
 
+Result<variant::Options> VariantOf(const v1::LoadRequest& request) {
+  variant::Options options{TRY(variant::ParseDtype(request.dtype())), request.pad_rows()};
+  options.repack = request.repack() && !options.any();  // The others rewrite it anyway.
+  return options;
+}
+
 Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store) {
   NumaPlan numa = TRY(PlanNumaOnThisHost(request.numa()));
+  const variant::Options options = TRY(VariantOf(request));
   Inspection inspection{TRY(formats::Open(wire::Decode(request.source())))};
   const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
   SourceFacts& facts = inspection.facts;
   inspection.origin = TRY(OriginOf(request, checkpoint, store));
   inspection.origin.numa = std::move(numa);
+  inspection.origin.variant = options;
   if (TRY(ParseNumaPolicy(request.numa())).replicates())
     facts.option_needing_copy = "--numa replicate";
 
@@ -100,16 +124,29 @@ Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store
   facts.mapped_bytes = checkpoint.Bytes();
 
   // A copy is a folder, so its files' names and its side files are part of what it is.
-  std::string copied = "copy " + mapped;
+  std::string copied = fmt::format("copy {}{}", variant::Describe(options), mapped);
   for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
-    for (const formats::SourceFile& file : *files) {
-      copied += file.part.name + Describe(file);
-      facts.copied_bytes += file.identity.bytes;
-    }
+    for (const formats::SourceFile& file : *files) copied += file.part.name + Describe(file);
   }
-  facts.copied_bytes *= inspection.origin.numa.copy_count();
   inspection.mapped_id = Digest(mapped);
   inspection.copied_id = Digest(copied);
+  if (options.any()) {
+    facts.option_needing_copy = variant::Describe(options);
+    inspection.supply = TRY(variant::Plan(std::exchange(inspection.source, {}), options)
+                                .About(Printable(request.source().location())));
+  }
+  TRY(NoteWhatIsServed(inspection));
+  return inspection;
+}
+
+Result<Inspection> InspectOffer(const v1::LoadRequest& request, const std::string& key, Offer offer,
+                                os::Connection upload) {
+  std::random_device random;
+  Inspection inspection{
+      .supply = TRY(std::move(offer).Lay(request.source().location(), std::move(upload))),
+      .copied_id = fmt::format("{:08x}{:08x}", random(), random()),
+      .origin = {.request = request, .numa = TRY(PlanNumaOnThisHost(request.numa())), .key = key}};
+  TRY(NoteWhatIsServed(inspection));
   return inspection;
 }
 

@@ -15,6 +15,7 @@
 #include "daemon/catalog/heat.h"
 #include "daemon/catalog/scheduler.h"
 #include "daemon/memory/load.h"
+#include "daemon/variant/variant.h"
 #include "weightd/v1/model.pb.h"
 
 namespace weightd::catalog {
@@ -103,6 +104,8 @@ struct Origin {
   v1::LoadRequest request;
   std::string backing_reason;
   NumaPlan numa;
+  variant::Options variant;
+  std::optional<std::string> key;  // Set if a client published it. It then has no files.
   std::vector<formats::SourceFile> files;
   std::optional<formats::SourceFile> pointer;
   // With links resolved: the model's folder, or where it has none, each of its files.

@@ -9,6 +9,8 @@
 #include "daemon/catalog/guarantee.h"
 #include "daemon/catalog/source_check.h"
 #include "daemon/catalog/verification.h"
+#include "daemon/memory/file_supply.h"
+#include "daemon/memory/load_copy.h"
 
 namespace weightd::catalog {
 namespace {
@@ -76,20 +78,32 @@ Done<std::monostate> Loader::Then(Id id, Stage next) {
   };
 }
 
+Id Loader::Publish(const v1::LoadRequest& load, const std::string& key, Offer offer,
+                   os::Connection upload, Done<std::string> done) {
+  Request& request = Enlist(load, Intent::kPublish, std::move(done));
+  request.origin.key = key;
+  return Begin(request.id,
+               [load, key, offer = std::move(offer), upload = std::move(upload)]() mutable {
+                 return InspectOffer(load, key, std::move(offer), std::move(upload));
+               });
+}
+
 Id Loader::Inspect(Request& request, std::optional<Origin> before) {
-  const Id id = request.id;
+  return Begin(request.id,
+               [&store = context_.store, load = request.origin.request,
+                before = std::move(before)]() -> Result<Inspection> {
+                 if (before) TRY(RequireWholeSet(*before));
+                 return catalog::Inspect(load, store.folder().path());
+               });
+}
+
+Id Loader::Begin(Id id, absl::AnyInvocable<Result<Inspection>()> inspect) {
   if (closed_) {
     Fail(id, ShuttingDown());
     return id;
   }
   context_.scheduler.Run(
-      Lane::kInspect,
-      [&store = context_.store, load = request.origin.request,
-       before = std::move(before)]() -> Result<Inspection> {
-        if (before) TRY(RequireWholeSet(*before));
-        return catalog::Inspect(load, store.folder().path());
-      },
-      [this, id](Result<Inspection> inspection) {
+      Lane::kInspect, std::move(inspect), [this, id](Result<Inspection> inspection) {
         const auto found = requests_.find(id);
         if (found == requests_.end()) return;
         const Status joined =
@@ -102,11 +116,11 @@ Id Loader::Inspect(Request& request, std::optional<Origin> before) {
 // Finds the request its version, or makes one.
 Status Loader::Join(Request& request, Inspection inspection) {
   Inventory& inventory = context_.inventory;
-  request.origin = std::move(inspection.origin);
+  request.origin = inspection.origin;
   const v1::LoadRequest& load = request.origin.request;
   if (request.name.empty()) {
-    TRY(CheckModelName(inspection.source.checkpoint.default_name));
-    request.name = inspection.source.checkpoint.default_name;
+    TRY(CheckModelName(inspection.served().default_name));
+    request.name = inspection.served().default_name;
   }
   SourceFacts& facts = inspection.facts;
   facts.already_copied = !inventory.VersionsOf(inspection.copied_id).empty();
@@ -115,7 +129,7 @@ Status Loader::Join(Request& request, Inspection inspection) {
   const bool take_copy = reuse && load.backing() == v1::BACKING_AUTO && facts.already_copied;
   const BackingChoice choice = TRY(
       ChooseBacking(take_copy ? v1::BACKING_COPY : load.backing(), facts, budget_.MeasureRoom()));
-  request.origin.backing_reason = choice.reason;
+  request.origin.backing_reason = request.origin.key ? "a client published it" : choice.reason;
 
   const std::string content_id =
       choice.backing == v1::BACKING_COPY ? inspection.copied_id : inspection.mapped_id;
@@ -162,40 +176,46 @@ void Loader::Admit(Request& request, Inspection inspection) {
   const std::shared_ptr<Version> version = request.version;
   const SourceFacts& facts = inspection.facts;
   const int32_t priority = request.origin.request.priority();
-  memory::Layout layout = memory::LayoutOf(request.origin.files, request.origin.numa.copy_count());
-  std::vector<size_t> guaranteed = GuaranteedSegments(request.origin, layout);
-  const Demand demand =
-      version->is_copy()
-          ? Demand{true, facts.copied_bytes, facts.copied_bytes, priority}
-          : Demand{false, BytesOf(guaranteed, layout), facts.mapped_bytes, priority, true};
+  Demand demand{true, facts.copied_bytes, facts.copied_bytes, priority};
+  if (!version->is_copy()) {
+    const memory::Layout layout = memory::LayoutOf(request.origin.files);
+    demand = {false, BytesOf(GuaranteedSegments(request.origin, layout), layout),
+              facts.mapped_bytes, priority, true};
+  }
   const Result<Model*> replaced = context_.inventory.FindModel(request.name);
   const bool replaces = replaced.ok() && request.intent != Intent::kReuse;
-  budget_.Request(version, replaces ? (*replaced)->version : nullptr, demand,
-                  [this, version, location = LocationOf(request.origin), numa = request.origin.numa,
-                   source = std::move(inspection.source), layout = std::move(layout),
-                   guaranteed = std::move(guaranteed)](Result<uint64_t> granted) mutable {
-                    if (!granted.ok())
-                      return OnRead(version, std::move(granted).About(location).error());
-                    std::vector<size_t> segments = FirstSegments(guaranteed, layout, *granted);
-                    version->job->total_bytes = BytesOf(segments, layout);
-                    context_.events.Emit(v1::Event::KIND_LOADING, version->last_name, version->id,
-                                         location);
-                    Read(version, std::move(source), std::move(numa), std::move(segments));
-                  });
+  budget_.Request(
+      version, replaces ? (*replaced)->version : nullptr, demand,
+      [this, version, inspection = std::move(inspection)](Result<uint64_t> granted) mutable {
+        const std::string location = LocationOf(inspection.origin);
+        if (!granted.ok()) return OnRead(version, std::move(granted).About(location).error());
+        context_.events.Emit(v1::Event::KIND_LOADING, version->last_name, version->id, location);
+        Read(version, std::move(inspection), *granted);
+      });
 }
 
-void Loader::Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source,
-                  NumaPlan numa, std::vector<size_t> segments) {
+void Loader::Read(const std::shared_ptr<Version>& version, Inspection inspection,
+                  uint64_t granted) {
+  const Origin& origin = inspection.origin;
+  const memory::Layout layout =
+      memory::LayoutOf(inspection.served().files, origin.numa.copy_count());
+  std::vector<size_t> segments = FirstSegments(GuaranteedSegments(origin, layout), layout, granted);
+  version->job->total_bytes = BytesOf(segments, layout);
+  if (version->is_copy() && !inspection.supply) {
+    inspection.supply = std::make_unique<memory::FileSupply>(std::move(inspection.source));
+  }
+  const Lane lane = origin.key ? Lane::kUpload : Lane::kBulk;
   context_.scheduler.Run(
-      Lane::kBulk,
+      lane,
       [&store = context_.store, floor = context_.limits.floor_bytes, id = version->id,
-       copy = version->is_copy(), job = version->job, source = std::move(source),
-       numa = std::move(numa), segments = std::move(segments)]() mutable -> Result<Loaded> {
-        auto arrangement = Arrange(std::move(numa), source.checkpoint);
-        const memory::LoadOrder order{id, source, arrangement->placement, floor, *job};
+       job = version->job, inspection = std::move(inspection),
+       segments = std::move(segments)]() mutable -> Result<Loaded> {
+        auto arrangement = Arrange(std::move(inspection.origin.numa), inspection.served());
+        const memory::LoadOrder order{id, arrangement->placement, floor, *job};
         auto content = std::make_shared<Content>();
-        content->resident = TRY(copy ? LoadCopy(order, store) : LoadMapped(order, segments));
-        content->checkpoint = std::make_shared<formats::Checkpoint>(std::move(source.checkpoint));
+        content->resident = TRY(inspection.supply ? LoadCopy(order, *inspection.supply, store)
+                                                  : LoadMapped(order, inspection.source, segments));
+        content->checkpoint = std::make_shared<formats::Checkpoint>(inspection.served());
         return Loaded{std::move(content), std::move(arrangement)};
       },
       [this, version](Result<Loaded> loaded) { OnRead(version, std::move(loaded)); });
@@ -238,8 +258,8 @@ void Loader::Verify(Request& request) {
   request.own_stage = v1::Progress::STAGE_VERIFYING;
   context_.scheduler.Run(
       Lane::kBulk,
-      [content = request.version->content, files = request.origin.files, job = request.own_job]()
-          -> Status { return RequireSound(TRY(catalog::Verify(*content, files, *job))); },
+      [content = request.version->content, origin = request.origin, job = request.own_job]()
+          -> Status { return RequireSound(TRY(catalog::Verify(*content, origin, *job))); },
       Then(request.id, &Loader::Place));
 }
 

@@ -25,6 +25,7 @@ class Loader {
     kReuse,    // An attach never does.
     kRefresh,  // A model's own source, loaded again, unless the model was replaced meanwhile.
     kAmend,    // Other options for a model, on the same terms.
+    kPublish,  // A client's own tensors, which replace only what a client published.
   };
 
   struct Request {
@@ -59,6 +60,8 @@ class Loader {
   Id Refresh(const Model& model, Done<std::string> done);
   // Gives a model other options without looking at its source, which may be gone.
   Id Amend(const Model& model, const v1::LoadRequest& load, Done<std::string> done);
+  Id Publish(const v1::LoadRequest& load, const std::string& key, Offer offer,
+             os::Connection upload, Done<std::string> done);
   // Ends a request with `why`, unless it has ended.
   void Fail(Id id, const Error& why);
   // Fails all requests, now and from now on.
@@ -81,14 +84,14 @@ class Loader {
 
   Request& Enlist(const v1::LoadRequest& load, Intent intent, Done<std::string> done);
   Id Inspect(Request& request, std::optional<Origin> before = std::nullopt);
+  Id Begin(Id id, absl::AnyInvocable<Result<Inspection>()> inspect);
   // A callback that goes on to `next`, or fails the request, unless that has ended.
   Done<std::monostate> Then(Id id, Stage next);
 
   Status Join(Request& request, Inspection inspection);
   std::optional<Placer> OtherPlacer(const Request& request, const Version& version) const;
   void Admit(Request& request, Inspection inspection);
-  void Read(const std::shared_ptr<Version>& version, formats::OpenCheckpoint source, NumaPlan numa,
-            std::vector<size_t> segments);
+  void Read(const std::shared_ptr<Version>& version, Inspection inspection, uint64_t granted);
   void OnRead(const std::shared_ptr<Version>& version, Result<Loaded> loaded);
   void Verify(Request& request);
   void Place(Request& request);

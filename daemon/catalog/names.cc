@@ -3,6 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/text.h"
+#include "daemon/catalog/publisher.h"
+#include "daemon/memory/load_copy.h"
 
 namespace weightd::catalog {
 namespace {
@@ -38,8 +40,10 @@ Result<std::string> Names::Bind(Loader::Request& request) {
       taken != context_.inventory.models.end()) {
     previous = taken->second.version;
     const Id holder = taken->second.loaded_by;
+    if (request.intent == Intent::kPublish)
+      TRY(RequirePublished(request.name, taken->second.origin));
     if (request.intent == Intent::kRefresh) {
-      if (holder != request.loaded_by) return request.name;
+      if (holder != request.loaded_by || taken->second.origin.key) return request.name;
       model.origin.request.set_pin(taken->second.origin.request.pin());
     }
     if (request.intent == Intent::kAmend &&
@@ -59,7 +63,7 @@ Result<std::string> Names::Bind(Loader::Request& request) {
                                   "restart those; replace files by rename, or use --backing copy"});
   }
 
-  TRY(Publish(request.name, model));
+  TRY(LinkPaths(request.name, model));
   version->last_name = request.name;
   version->last_source = request.origin.request.source();
   version->last_used = context_.scheduler.Now();
@@ -86,8 +90,8 @@ std::optional<std::string> Names::NameToReuse(Loader::Request& request) const {
   return std::nullopt;
 }
 
-// Points the model's stable path at its files.
-Status Names::Publish(const std::string& name, Model& model) {
+// Points the model's stable paths at its files.
+Status Names::LinkPaths(const std::string& name, Model& model) {
   const Origin& origin = model.origin;
   std::filesystem::path target = origin.real_folder;
   if (const auto& copy = model.version->content->resident.entry) {

@@ -27,7 +27,7 @@ class Names final : public Loader::Owner {
 
  private:
   std::optional<std::string> NameToReuse(Loader::Request& request) const;
-  Status Publish(const std::string& name, Model& model);
+  Status LinkPaths(const std::string& name, Model& model);
   bool IsWanted(const Version& version) const;
   void CollectLater();
 

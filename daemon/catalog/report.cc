@@ -45,6 +45,10 @@ class Drafter {
     out.set_priority(request.priority());
     *out.mutable_hot() = request.hot();
     out.set_pinned(request.pin());
+    out.set_dtype(model.origin.variant.dtype);
+    out.set_pad_rows(model.origin.variant.pad_rows);
+    out.set_repack(model.origin.variant.repack);
+    if (model.origin.key) out.set_key(*model.origin.key);
     out.set_idle_timeout_seconds(model.IdleTimeout(context_.limits).count());
     DescribeCheckpoint(*model.checkpoint, out);
     const NumaPlan& numa = model.version ? model.version->arrangement->plan : model.origin.numa;

@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <memory>
 
 namespace weightd::memory {
 namespace {
 
 struct alignas(os::kDirectAlignment) Buffer {
-  std::array<std::byte, 4 * kMiB> bytes;
+  std::array<std::byte, 2 * os::kHugePageBytes> bytes;
 };
 
 class Sha256 {
@@ -35,36 +36,13 @@ class Sha256 {
   bool working_ = context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1;
 };
 
-// The source, read a piece at a time.
-class Original {
- public:
-  explicit Original(const std::filesystem::path& path)
-      : file_(os::File::Open(path)), direct_(file_.ok() ? file_->ReopenDirect() : file_.error()) {}
+// Fills as much of the buffer as the original has from an offset on, and returns the count.
+using ReadOriginal = std::function<Result<size_t>(uint64_t, Buffer&)>;
 
-  // The offset of the first byte that is not as in `served`, if any.
-  Result<std::optional<uint64_t>> Check(uint64_t offset, std::span<const std::byte> served) {
-    if (!file_.ok()) return file_.error();
-    Result<size_t> count = direct_.ok() ? direct_->ReadAt(offset, piece_->bytes) : direct_.error();
-    if (!count.ok()) count = TRY(file_->ReadAt(offset, piece_->bytes));
-    const auto original = std::span(piece_->bytes).first(*count);
-    if (*count == served.size() && std::memcmp(served.data(), original.data(), *count) == 0) {
-      return std::optional<uint64_t>();
-    }
-    return std::optional(offset + (std::ranges::mismatch(served, original).in1 - served.begin()));
-  }
-
- private:
-  Result<os::File> file_;
-  Result<os::File> direct_;
-  std::unique_ptr<Buffer> piece_ = std::make_unique_for_overwrite<Buffer>();
-};
-
-}  // namespace
-
-Result<Comparison> Compare(const os::File& served, uint64_t bytes,
-                           const std::filesystem::path& source, Job& job) {
+Result<Comparison> CompareWith(const os::File& served, uint64_t bytes, const ReadOriginal& read,
+                               Job& job) {
   const auto piece = std::make_unique_for_overwrite<Buffer>();
-  Original original(source);
+  const auto original_piece = std::make_unique_for_overwrite<Buffer>();
   Sha256 hash;
   Comparison comparison;
   // The last piece is a short one, if need be an empty one, so that a longer source shows.
@@ -77,15 +55,47 @@ Result<Comparison> Compare(const os::File& served, uint64_t bytes,
     hash.Add(part);
     job.done_bytes += part.size();
     if (comparison.source_error || comparison.first_difference) continue;
-    const Result<std::optional<uint64_t>> difference = original.Check(offset, part);
-    if (difference.ok()) {
-      comparison.first_difference = *difference;
-    } else {
-      comparison.source_error = difference.error();
+    const Result<size_t> count = read(offset, *original_piece);
+    if (!count.ok()) {
+      comparison.source_error = count.error();
+    } else if (*count != part.size() ||
+               std::memcmp(part.data(), original_piece.get(), *count) != 0) {
+      const auto original = std::span(original_piece->bytes).first(*count);
+      comparison.first_difference =
+          offset + (std::ranges::mismatch(part, original).in1 - part.begin());
     }
   }
   comparison.sha256 = TRY(hash.Finish());
   return comparison;
+}
+
+}  // namespace
+
+Result<Comparison> Compare(const os::File& served, uint64_t bytes,
+                           const std::filesystem::path& source, Job& job) {
+  const Result<os::File> file = os::File::Open(source);
+  const Result<os::File> direct = file.ok() ? file->ReopenDirect() : file.error();
+  return CompareWith(
+      served, bytes,
+      [&](uint64_t offset, Buffer& buffer) -> Result<size_t> {
+        if (!file.ok()) return file.error();
+        const Result<size_t> count =
+            direct.ok() ? direct->ReadAt(offset, buffer.bytes) : direct.error();
+        return count.ok() ? count : file->ReadAt(offset, buffer.bytes);
+      },
+      job);
+}
+
+Result<Comparison> Compare(const os::File& served, Supply& supply, uint32_t file, Job& job) {
+  const uint64_t bytes = supply.checkpoint().files[file].identity.bytes;
+  return CompareWith(
+      served, bytes,
+      [&](uint64_t offset, Buffer& buffer) -> Result<size_t> {
+        const Range range{offset, std::min(sizeof buffer, bytes - offset)};
+        if (range.bytes > 0) TRY(supply.Read({file, range}, buffer.bytes.data(), job));
+        return range.bytes;
+      },
+      job);
 }
 
 }  // namespace weightd::memory

@@ -8,6 +8,7 @@
 #include "common/base/result.h"
 #include "common/os/file.h"
 #include "daemon/memory/job.h"
+#include "daemon/memory/supply.h"
 
 namespace weightd::memory {
 
@@ -21,5 +22,7 @@ struct Comparison {
 // leaves nothing in the page cache. Fails only if `served` cannot be read, or on cancellation.
 Result<Comparison> Compare(const os::File& served, uint64_t bytes,
                            const std::filesystem::path& source, Job& job);
+// The same, with one of the files that `supply` makes.
+Result<Comparison> Compare(const os::File& served, Supply& supply, uint32_t file, Job& job);
 
 }  // namespace weightd::memory

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -27,7 +28,6 @@ struct Resident {
 
 struct LoadOrder {
   std::string_view version;
-  const formats::OpenCheckpoint& source;
   std::shared_ptr<const Placement> placement;
   uint64_t floor_bytes;  // Fail before leaving the host with less available than this.
   Job& job;
@@ -35,13 +35,13 @@ struct LoadOrder {
 
 Layout LayoutOf(std::span<const formats::SourceFile> files, size_t copy_count = 1);
 
-// Where in its entry the files of a replica are, when there are several.
-std::string ReplicaFolder(NodeId node);
+// Warms only `segments`, and fewer if memory runs short. A failure or a cancellation leaves nothing
+// locked.
+Result<Resident> LoadMapped(const LoadOrder& order, const formats::OpenCheckpoint& source,
+                            std::span<const size_t> segments);
 
-// A failure or a cancellation leaves nothing behind. LoadMapped warms only `segments`, and fewer if
-// memory runs short.
-Result<Resident> LoadMapped(const LoadOrder& order, std::span<const size_t> segments);
-Result<Resident> LoadCopy(const LoadOrder& order, Store& store);
+// Records what is on huge pages. Returns how much could be and is not, if that is enough to matter.
+std::optional<uint64_t> MeasureHugePages(Resident& resident);
 
 // Why `bytes` that should be locked are not, and the remedy.
 Note ExplainUnlocked(uint64_t bytes);

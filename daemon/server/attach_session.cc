@@ -107,6 +107,8 @@ void AttachSession::End() {
   if (!load_outlives_us_) catalog_.Cancel(load_);
   job_->cancelled = true;
   attachment_.reset();
+  offer_.reset();
+  catalog_.publisher().Leave(ticket_);
   if (lease_ != 0) catalog_.Detach(lease_);
   if (on_end_) std::exchange(on_end_, {})();
 }
@@ -154,6 +156,10 @@ Status AttachSession::Handle(const std::string& payload) {
   if (frame.has_cancel()) {
     job_->cancelled = true;
     catalog_.Cancel(load_);
+    if (ticket_ != 0 && load_ == 0 && lease_ == 0)
+      return Fail(Code::kCancelled, "the attach was cancelled");
+  } else if (frame.has_offer()) {
+    TRY(TakeOffer(frame.offer()));
   } else if (frame.has_prefetch() && lease_ != 0) {
     catalog_.Hint(leased_version_, ExtentsOf(frame.prefetch()));
   } else if (frame.has_prefetch()) {
@@ -183,18 +189,17 @@ void AttachSession::Answer(Status outcome) {
 }
 
 // Sends progress until the catalog has answered.
-AttachSession::Async<Status> AttachSession::AwaitAnswer() {
+AttachSession::Async<Status> AttachSession::AwaitAnswer(v1::Progress::Stage stage) {
   while (!answer_) {
     v1::DaemonFrame frame;
     *frame.mutable_progress() =
-        catalog_.ProgressOf(load_).value_or(catalog::Describe(v1::Progress::STAGE_READING, *job_));
-    const std::string bytes = Framed(frame);
-    if (Status sent = co_await Send(bytes); !sent.ok()) co_return sent;
+        catalog_.ProgressOf(load_).value_or(catalog::Describe(stage, *job_));
+    if (Status sent = co_await Send(frame); !sent.ok()) co_return sent;
     if (answer_) break;
     send_timer_.expires_after(kProgressPeriod);
     co_await send_timer_.async_wait(kAwait);
   }
-  co_return *answer_;
+  co_return *std::exchange(answer_, {});
 }
 
 AttachSession::Async<Status> AttachSession::ServePrefetch(v1::Prefetch request) {
@@ -206,8 +211,7 @@ AttachSession::Async<Status> AttachSession::ServePrefetch(v1::Prefetch request) 
   if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
   v1::DaemonFrame frame;
   frame.mutable_prefetched();
-  const std::string last = Framed(frame);
-  Status sent = co_await Send(last);
+  Status sent = co_await Send(frame);
   End();
   co_return sent;
 }
@@ -215,24 +219,78 @@ AttachSession::Async<Status> AttachSession::ServePrefetch(v1::Prefetch request) 
 AttachSession::Async<Status> AttachSession::Serve(v1::AttachRequest request) {
   if (!socket_.is_open()) co_return Gone();
   if (job_->cancelled) co_return Fail(Code::kCancelled, "the attach was cancelled");
-  load_outlives_us_ = request.has_load() || catalog_.Find(request.name()).ok();
-  load_ = catalog_.Prepare(
-      request, [weak = weak_from_this(), request](const Result<std::string>& name) {
-        const auto self = weak.lock();
-        if (!self || !self->socket_.is_open()) return;
-        // At once, before anything can evict the model again.
-        Result<catalog::Attachment> attachment =
-            name.ok() ? self->catalog_.Attach(*name, self->peer_, request) : name.error();
-        if (!attachment.ok()) return self->Answer(attachment.error());
-        self->lease_ = attachment->lease;
-        self->leased_version_ = attachment->snapshot.version;
-        self->attachment_ = *std::move(attachment);
-        self->Answer({});
-      });
-  if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
+  Async<Status> wait = request.has_key() ? AwaitPublication(request) : AwaitModel(request);
+  if (Status answer = co_await std::move(wait); !answer.ok()) co_return answer;
   if (!attachment_) co_return Gone();
   catalog::Attachment attachment = *std::exchange(attachment_, {});
   co_return co_await SendModel(std::move(attachment));
+}
+
+catalog::Done<std::string> AttachSession::AttachTo(const v1::AttachRequest& request) {
+  return [weak = weak_from_this(), request](const Result<std::string>& name) {
+    const auto self = weak.lock();
+    if (!self || !self->socket_.is_open()) return;
+    Result<catalog::Attachment> attachment =
+        name.ok() ? self->catalog_.Attach(*name, self->peer_, request) : name.error();
+    if (!attachment.ok()) return self->Answer(attachment.error());
+    self->lease_ = attachment->lease;
+    self->leased_version_ = attachment->snapshot.version;
+    self->attachment_ = *std::move(attachment);
+    self->Answer({});
+  };
+}
+
+AttachSession::Async<Status> AttachSession::AwaitModel(const v1::AttachRequest& request) {
+  load_outlives_us_ = request.has_load() || catalog_.Find(request.name()).ok();
+  load_ = catalog_.Prepare(request, AttachTo(request));
+  return AwaitAnswer();
+}
+
+AttachSession::Async<Status> AttachSession::AwaitPublication(const v1::AttachRequest& request) {
+  using Turn = catalog::Publisher::Turn;
+  ticket_ = catalog_.publisher().Await(
+      request, [weak = weak_from_this(), request](const Result<Turn>& turn) {
+        const auto self = weak.lock();
+        if (!self) return;
+        if (turn.ok() && *turn == Turn::kAttach) return self->AttachTo(request)(request.name());
+        self->Answer(turn.ok() ? Status() : turn.error());
+      });
+  Status answer = co_await AwaitAnswer(v1::Progress::STAGE_WAITING);
+  if (!answer.ok() || lease_ != 0) co_return answer;
+  co_return co_await Build(request);
+}
+
+AttachSession::Async<Status> AttachSession::Build(const v1::AttachRequest& request) {
+  offer_.emplace();
+  v1::DaemonFrame frame;
+  frame.mutable_build();
+  if (Status sent = co_await Send(frame); !sent.ok()) co_return sent;
+  // Building may take any time, and the client is not listening meanwhile.
+  while (!answer_ && socket_.is_open()) {
+    send_timer_.expires_at(Clock::time_point::max());
+    co_await send_timer_.async_wait(kAwait);
+  }
+  if (!socket_.is_open()) co_return Gone();
+  answer_.reset();
+
+  Result<os::Channel> channel = os::Channel::Open();
+  if (!channel.ok()) co_return channel.error();
+  *frame.mutable_upload() = offer_->DescribeUpload();
+  if (Status sent = co_await Send(frame, {&channel->far, 1}); !sent.ok()) co_return sent;
+  if (!socket_.is_open()) co_return Gone();
+  channel->far = {};  // Or the upload would never be seen to end.
+  load_ = catalog_.publisher().Publish(ticket_, *std::exchange(offer_, {}),
+                                       std::move(channel->near), AttachTo(request));
+  co_return co_await AwaitAnswer();
+}
+
+Status AttachSession::TakeOffer(const v1::Offer& part) {
+  if (!offer_ || offered_)
+    return Fail(Code::kProtocol, "it is not this connection's turn to build");
+  TRY(offer_->Add(part));
+  offered_ = part.complete();
+  if (offered_) Answer({});
+  return {};
 }
 
 AttachSession::Async<Status> AttachSession::SendModel(catalog::Attachment attachment) {
@@ -253,8 +311,8 @@ AttachSession::Async<Status> AttachSession::SendModel(catalog::Attachment attach
   frame.mutable_attached()->set_version(attachment.snapshot.version);
   frame.mutable_attached()->set_format(content.checkpoint->format);
   if (attachment.node) frame.mutable_attached()->set_node(*attachment.node);
-  const std::string last = Framed(frame);
-  co_return co_await Send(last);
+  frame.mutable_attached()->set_path(ToUtf8(attachment.path.string()));
+  co_return co_await Send(frame);
 }
 
 // Descriptors in flight count against our own limit until they are read, even once we have hung
@@ -268,6 +326,12 @@ AttachSession::Async<Status> AttachSession::AwaitDrain() {
     co_await send_timer_.async_wait(kAwait);
   }
   co_return Status();
+}
+
+AttachSession::Async<Status> AttachSession::Send(v1::DaemonFrame frame,
+                                                 std::span<const os::File> files) {
+  const std::string bytes = Framed(frame);
+  co_return co_await Send(bytes, files);
 }
 
 AttachSession::Async<Status> AttachSession::Send(std::string_view bytes,

@@ -46,11 +46,18 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
   Status Ask();
 
   Async<Status> Serve(v1::AttachRequest request);
+  Async<Status> AwaitModel(const v1::AttachRequest& request);
+  Async<Status> AwaitPublication(const v1::AttachRequest& request);
+  Async<Status> Build(const v1::AttachRequest& request);
+  Status TakeOffer(const v1::Offer& part);
+  // Takes the lease at once, before anything can evict or replace the model, and answers.
+  catalog::Done<std::string> AttachTo(const v1::AttachRequest& request);
   Async<Status> ServePrefetch(v1::Prefetch request);
   void Answer(Status outcome);
-  Async<Status> AwaitAnswer();
+  Async<Status> AwaitAnswer(v1::Progress::Stage stage = v1::Progress::STAGE_READING);
   Async<Status> SendModel(catalog::Attachment attachment);
   Async<Status> AwaitDrain();
+  Async<Status> Send(v1::DaemonFrame frame, std::span<const os::File> files = {});
   Async<Status> Send(std::string_view bytes, std::span<const os::File> files = {});
 
   Socket socket_;
@@ -70,6 +77,9 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
   std::shared_ptr<memory::Job> job_ = std::make_shared<memory::Job>();
   std::optional<Status> answer_;
   std::optional<catalog::Attachment> attachment_;  // Until it is sent.
+  catalog::Id ticket_ = 0;
+  std::optional<catalog::Offer> offer_;  // While the client builds.
+  bool offered_ = false;
   catalog::Id lease_ = 0;
   std::string leased_version_;
 };

@@ -20,9 +20,9 @@ struct EventLoop::Threads {
   asio::io_context context{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{context.get_executor()};
   // In the order of Lane. A bulk task brings more threads of its own.
-  std::array<asio::thread_pool, 5> lanes{asio::thread_pool(2), asio::thread_pool(4),
+  std::array<asio::thread_pool, 6> lanes{asio::thread_pool(2), asio::thread_pool(4),
                                          asio::thread_pool(4), asio::thread_pool(4),
-                                         asio::thread_pool(1)};
+                                         asio::thread_pool(1), asio::thread_pool(4)};
   std::thread owner;
 };
 
@@ -41,7 +41,9 @@ void EventLoop::PostAfter(catalog::Clock::duration delay, Task task) {
 void EventLoop::Offload(Lane lane, Task task) {
   asio::post(threads_->lanes.at(static_cast<size_t>(lane)),
              [lane, task = std::move(task)]() mutable {
-               if (lane == Lane::kBulk || lane == Lane::kUpkeep) os::RunInBackground();
+               if (lane == Lane::kBulk || lane == Lane::kUpkeep || lane == Lane::kUpload) {
+                 os::RunInBackground();
+               }
                task();
              });
 }

@@ -136,6 +136,13 @@ Status File::Resize(uint64_t bytes) const {
   return {};
 }
 
+Status File::Allocate(Range range) const {
+  const int number = posix_fallocate(handle_.get(), static_cast<off_t>(range.offset),
+                                     static_cast<off_t>(range.bytes));
+  if (number == EINTR) return Allocate(range);
+  return number == 0 ? Status() : SystemError("allocate it", number);
+}
+
 void File::DisableReadahead() const { posix_fadvise(handle_.get(), 0, 0, POSIX_FADV_RANDOM); }
 
 void File::DropFromCache(Range range) const {

@@ -1,5 +1,6 @@
 #include "common/os/socket.h"
 
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -28,16 +29,21 @@ struct ControlBuffer {
 Error TimedOut() { return Fail(Code::kTimeout, "timed out waiting for the daemon"); }
 Error Closed() { return Fail(Code::kUnavailable, "the daemon closed the connection"); }
 
-Status WaitFor(const Handle& socket, int16_t event, Deadline deadline) {
+Status WaitForAny(std::span<pollfd> watched, Deadline deadline) {
   while (true) {
     const int64_t left =
         std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
     if (left <= 0) return TimedOut();
-    pollfd watched{socket.get(), event, 0};
-    const int ready = poll(&watched, 1, static_cast<int>(std::min<int64_t>(left, INT32_MAX)));
+    const int ready =
+        poll(watched.data(), watched.size(), static_cast<int>(std::min<int64_t>(left, INT32_MAX)));
     if (ready > 0) return {};
     if (ready < 0 && errno != EINTR) return SystemError("wait for the daemon");
   }
+}
+
+Status WaitFor(const Handle& socket, int16_t event, Deadline deadline) {
+  pollfd watched{socket.get(), event, 0};
+  return WaitForAny({&watched, 1}, deadline);
 }
 
 void TakeFiles(msghdr& message, std::vector<File>& files) {
@@ -155,6 +161,40 @@ Status Connection::Receive(std::span<std::byte> buffer, std::vector<File>& files
     buffer = buffer.subspan(count);
   }
   return {};
+}
+
+Result<size_t> Connection::ReceiveSome(std::span<std::byte> buffer, Deadline deadline) const {
+  while (true) {
+    const ssize_t count = recv(handle_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (count > 0) return static_cast<size_t>(count);
+    if (count == 0 || errno == ECONNRESET) return Closed();
+    if (errno != EAGAIN && errno != EINTR) return SystemError("receive");
+    TRY(WaitFor(handle_, POLLIN, deadline));
+  }
+}
+
+Result<Connection> Connection::Adopt(const File& passed) {
+  Handle handle(fcntl(passed.handle().get(), F_DUPFD_CLOEXEC, 0));
+  if (!handle.valid()) return SystemError("take over a socket");
+  return Connection(std::move(handle));
+}
+
+Result<Channel> Channel::Open() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
+    return SystemError("create a socket");
+  }
+  constexpr int kBufferBytes = 4 * kMiB;  // The kernel grants what net.core.wmem_max allows.
+  setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &kBufferBytes, sizeof kBufferBytes);
+  return Channel{Connection(Handle(ends[0])), File(Handle(ends[1]))};
+}
+
+Result<bool> WaitForEither(const Connection& writable, const Connection& readable,
+                           Deadline deadline) {
+  std::array<pollfd, 2> ends{
+      {{writable.handle().get(), POLLOUT}, {readable.handle().get(), POLLIN}}};
+  TRY(WaitForAny(ends, deadline));
+  return ends[1].revents != 0;
 }
 
 Result<FoundDaemon> FindDaemon(std::span<const fs::path> folders, std::string_view socket,

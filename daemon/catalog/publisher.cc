@@ -1,0 +1,93 @@
+#include "daemon/catalog/publisher.h"
+
+#include <set>
+
+#include "common/base/text.h"
+
+namespace weightd::catalog {
+namespace {
+
+constexpr size_t kLongestKey = 1024;
+
+Status CheckPublication(const v1::AttachRequest& request) {
+  TRY(CheckModelName(request.name()));
+  TRY(ParseNumaPolicy(request.load().numa()));
+  if (request.key().size() <= kLongestKey) return {};
+  return Fail(Code::kInvalid, "the key is longer than {} bytes; use a digest of it", kLongestKey);
+}
+
+}  // namespace
+
+Id Publisher::Await(const v1::AttachRequest& request, Done<Turn> done) {
+  if (const Status checked = CheckPublication(request); !checked.ok()) {
+    done(checked.error());
+    return 0;
+  }
+  Ticket& ticket = tickets_[++last_ticket_] = {.key = request.key(), .done = std::move(done)};
+  ticket.load.set_name(request.name());
+  ticket.load.set_numa(request.load().numa());
+  ticket.load.set_backing(v1::BACKING_COPY);
+  ticket.load.mutable_source()->set_location("published:" + request.name());
+  const Id id = last_ticket_;
+  Advance(request.name());
+  return id;
+}
+
+Id Publisher::Publish(Id ticket, Offer offer, os::Connection upload, Done<std::string> done) {
+  const Ticket& builder = tickets_.at(ticket);
+  return loader_.Publish(builder.load, builder.key, std::move(offer), std::move(upload),
+                         [this, ticket, done = std::move(done)](Result<std::string> name) mutable {
+                           done(std::move(name));
+                           Leave(ticket);
+                         });
+}
+
+void Publisher::Leave(Id ticket) {
+  const auto left = tickets_.extract(ticket);
+  if (!left.empty() && !left.mapped().done) Advance(left.mapped().load.name());
+}
+
+Status Publisher::RequireNameOpen(const std::string& name) const {
+  const auto model = context_.inventory.models.find(name);
+  if (model != context_.inventory.models.end()) TRY(RequirePublished(name, model->second.origin));
+  for (const auto& [id, request] : loader_.requests()) {
+    if (request.name == name) TRY(RequirePublished(name, request.origin));
+  }
+  return {};
+}
+
+void Publisher::Advance(const std::string& name) {
+  const Status open = RequireNameOpen(name);
+  const auto model = context_.inventory.models.find(name);
+  std::set<std::string> being_built;
+  for (const auto& [id, ticket] : tickets_) {
+    if (ticket.load.name() == name && !ticket.done) being_built.insert(ticket.key);
+  }
+
+  // Decided first and told afterwards, since whoever is told may come back in.
+  std::vector<std::pair<Done<Turn>, Result<Turn>>> verdicts;
+  for (auto next = tickets_.begin(); next != tickets_.end();) {
+    const auto current = next++;
+    Ticket& ticket = current->second;
+    if (ticket.load.name() != name || !ticket.done) continue;
+    const bool there =
+        model != context_.inventory.models.end() && model->second.origin.key == ticket.key;
+    if (there || !open.ok()) {
+      verdicts.emplace_back(std::move(ticket.done),
+                            there ? Result<Turn>(Turn::kAttach) : open.error());
+      tickets_.erase(current);
+    } else if (being_built.insert(ticket.key).second) {
+      verdicts.emplace_back(std::exchange(ticket.done, nullptr), Turn::kBuild);
+    }
+  }
+  for (auto& [done, verdict] : verdicts) done(std::move(verdict));
+}
+
+Status RequirePublished(const std::string& name, const Origin& holder) {
+  if (holder.key) return {};
+  return Fail(Code::kConflict,
+              "the name {} belongs to a model loaded from {}; publish under another name",
+              Quoted(name), Printable(holder.request.source().location()));
+}
+
+}  // namespace weightd::catalog

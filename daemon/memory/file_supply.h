@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/memory/supply.h"
+
+namespace weightd::memory {
+
+// A source's files as they are: straight from the drive where it can, and through the page cache
+// where it must. Leaves none of them cached.
+class FileSupply final : public Supply {
+ public:
+  explicit FileSupply(formats::OpenCheckpoint source);
+
+  const formats::Checkpoint& checkpoint() const override { return source_.checkpoint; }
+  // Here any extent will do that starts at a multiple of os::kDirectAlignment.
+  Status Read(Extent extent, std::byte* into, const Job& job) override;
+  Result<std::vector<Note>> Finish() override;
+
+  // For reads of other shapes, which go through the page cache.
+  const os::File& file(uint32_t index) const;
+
+ private:
+  const formats::SourceFile& Describe(uint32_t index) const;
+  Result<size_t> ReadSome(Extent extent, std::byte* into);
+
+  formats::OpenCheckpoint source_;
+  std::mutex mutex_;
+  std::optional<std::string> buffered_because_;
+};
+
+std::string PathOf(const formats::SourceFile& file);
+
+// Fails unless the files still are as they were when their headers were read.
+Status RequireUnchanged(std::span<const formats::SourceFile> sources,
+                        std::span<const os::File> files);
+
+}  // namespace weightd::memory

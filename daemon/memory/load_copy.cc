@@ -1,0 +1,169 @@
+#include "daemon/memory/load_copy.h"
+
+#include <functional>
+#include <numeric>
+
+#include "common/os/page_nodes.h"
+#include "daemon/memory/copy_file.h"
+#include "daemon/memory/file_supply.h"
+#include "daemon/memory/migration.h"
+#include "daemon/memory/node_room.h"
+#include "daemon/memory/room_gate.h"
+
+namespace weightd::memory {
+namespace {
+
+// Writes a model's files into a store entry, once for each replica.
+class Filler {
+ public:
+  Filler(const LoadOrder& order, Supply& supply)
+      : order_(order),
+        supply_(supply),
+        weight_count_(supply.checkpoint().files.size()),
+        sources_(WeightsAndSideFiles(supply.checkpoint())),
+        layout_(LayoutOf(sources_)) {}
+
+  // Returns the weight files of each replica in turn.
+  Result<std::vector<os::File>> Fill(const std::filesystem::path& entry);
+
+  const std::optional<Error>& small_pages_because() const { return small_pages_because_; }
+
+ private:
+  using Read = std::function<Status(Extent, std::byte*)>;
+
+  static std::vector<formats::SourceFile> WeightsAndSideFiles(
+      const formats::Checkpoint& checkpoint) {
+    std::vector<formats::SourceFile> files = checkpoint.files;
+    files.insert(files.end(), checkpoint.side_files.begin(), checkpoint.side_files.end());
+    return files;
+  }
+
+  std::string CopyOf(size_t file) const { return PathOf(sources_[file]) + ": its copy"; }
+  Result<std::vector<os::File>> FillReplica(const std::filesystem::path& folder,
+                                            uint32_t first_file, size_t threads, const Read& read);
+  Status FillSegment(CopyFile& copy, Extent extent, uint32_t first_file, const Read& read) const;
+
+  const LoadOrder& order_;
+  Supply& supply_;
+  const size_t weight_count_;
+  const std::vector<formats::SourceFile> sources_;
+  const Layout layout_;
+  std::optional<Error> small_pages_because_;
+};
+
+Result<std::vector<os::File>> Filler::Fill(const std::filesystem::path& entry) {
+  const Placement& placement = *order_.placement;
+  const auto folder_of = [&](uint32_t first_file) {
+    return placement.copy_count() == 1 ? entry
+                                       : entry / ReplicaFolder(*placement.NodeAt(first_file, 0));
+  };
+  std::vector<os::File> first =
+      TRY(FillReplica(folder_of(0), 0, supply_.threads(), [&](Extent extent, std::byte* into) {
+        return supply_.Read(extent, into, order_.job);
+      }));
+  const Read read_first = [&](Extent extent, std::byte* into) -> Status {
+    TRY(first[extent.file].ReadAt(extent.range.offset, {into, extent.range.bytes}));
+    return {};
+  };
+
+  std::vector<os::File> weights(weight_count_);
+  for (size_t copy = 1; copy < placement.copy_count(); ++copy) {
+    const auto first_file = static_cast<uint32_t>(weights.size());
+    std::vector<os::File> files =
+        TRY(FillReplica(folder_of(first_file), first_file, CopyingThreads(), read_first));
+    std::ranges::move(std::span(files).first(weight_count_), std::back_inserter(weights));
+  }
+  std::ranges::move(std::span(first).first(weight_count_), weights.begin());
+  return weights;
+}
+
+Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& folder,
+                                                  uint32_t first_file, size_t threads,
+                                                  const Read& read) {
+  std::vector<std::unique_ptr<CopyFile>> copies(sources_.size());
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    copies[i] = TRY(CopyFile::Create(folder / sources_[i].part.name, sources_[i].identity.bytes)
+                        .About(CopyOf(i)));
+  }
+  RoomGate gate(order_.floor_bytes);
+  TRY(ForEachInParallel(layout_.segments().size(), threads, order_.job, [&](size_t i) -> Status {
+    const Extent extent = layout_.segments()[i];
+    return gate.Pass(extent.range.bytes,
+                     [&] { return FillSegment(*copies[extent.file], extent, first_file, read); });
+  }));
+
+  std::vector<os::File> files(sources_.size());
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const std::unique_ptr<CopyFile> copy = std::move(copies[i]);
+    files[i] = TRY(copy->Finish().About(CopyOf(i)));
+    if (!small_pages_because_ && i < weight_count_)
+      small_pages_because_ = copy->small_pages_because();
+  }
+  return files;
+}
+
+// Pages are placed as they are allocated, so the segment can then be read in one request.
+Status Filler::FillSegment(CopyFile& copy, Extent extent, uint32_t first_file,
+                           const Read& read) const {
+  const bool is_weights = extent.file < weight_count_;
+  const Placement anywhere;
+  const Placement& placement = is_weights ? *order_.placement : anywhere;
+  const Extent in_image{first_file + extent.file, extent.range};
+  TRY(RequireRoomOnNodes(placement.Shares({&in_image, 1})).About(PathOf(sources_[extent.file])));
+  for (const auto& [range, node] : placement.Runs(in_image)) {
+    const os::PreferredNode steered(node);
+    TRY(copy.Allocate(range).About(CopyOf(extent.file)));
+  }
+  TRY(read(extent, copy.data() + extent.range.offset));
+  if (is_weights) order_.job.done_bytes += extent.range.bytes;
+  return {};
+}
+
+Note ExplainSmallCopy(uint64_t small_bytes, const std::optional<Error>& cause, const Store& store) {
+  std::string why = cause ? cause->message : "the kernel would not map them";
+  std::string remedy = "load models early, before memory is fragmented";
+  if (store.folder().medium() != os::Medium::kMemory) {
+    why = "the store is not on a tmpfs";
+    remedy = "point --store-dir at a tmpfs, such as a folder in /dev/shm";
+  } else if (!cause || cause->code == Code::kUnsupported) {
+    remedy = "put the store on a tmpfs mounted with huge=always, and do not set shmem_enabled=deny";
+  }
+  return {
+      "huge-pages",
+      fmt::format("{} is on small pages, which slows attaching: {}", FormatSize(small_bytes), why),
+      std::move(remedy)};
+}
+
+}  // namespace
+
+Result<Resident> LoadCopy(const LoadOrder& order, Supply& supply, Store& store) {
+  const formats::Checkpoint& checkpoint = supply.checkpoint();
+  Layout layout = LayoutOf(checkpoint.files, order.placement->copy_count());
+  TRY(RequireRoomOnNodes(order.placement->Shares(layout.segments()))
+          .About(PathOf(checkpoint.files.front())));
+  Resident resident{.entry = TRY(store.Stage(order.version))};
+  Filler filler(order, supply);
+  std::vector<os::File> files = TRY(filler.Fill(resident.entry->path()));
+  resident.notes = TRY(supply.Finish());
+
+  resident.image = TRY(Image::Map(std::move(files), std::move(layout)));
+  Image& image = *resident.image;
+  image.set_placement(order.placement);
+  resident.kept.resize(image.segments().size());
+  std::iota(resident.kept.begin(), resident.kept.end(), 0);
+  TRY(ForEachInParallel(resident.kept.size(), CopyingThreads(), order.job,
+                        [&](size_t segment) -> Status {
+                          if (!image.Lock(segment).ok()) TRY(image.Populate(segment));
+                          SettleSegment(image, segment);
+                          return {};
+                        }));
+  TRY(resident.entry->Commit());
+  if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {
+    resident.notes.push_back(ExplainSmallCopy(*small, filler.small_pages_because(), store));
+  }
+  return resident;
+}
+
+std::string ReplicaFolder(NodeId node) { return fmt::format("node{}", node); }
+
+}  // namespace weightd::memory

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "common/base/note.h"
+#include "common/base/result.h"
+#include "common/formats/checkpoint.h"
+#include "daemon/memory/extent.h"
+#include "daemon/memory/job.h"
+
+namespace weightd::memory {
+
+// Where the bytes of a copy come from: the source's own files, a conversion of them, or a client.
+class Supply {
+ public:
+  Supply() = default;
+  Supply(const Supply&) = delete;
+  Supply& operator=(const Supply&) = delete;
+  virtual ~Supply() = default;
+
+  // What the copy will hold. Of each file, the name, the size and a path for messages count.
+  virtual const formats::Checkpoint& checkpoint() const = 0;
+
+  // With one, the files are read once, from start to end and in order.
+  virtual size_t threads() const { return CopyingThreads(); }
+
+  // Writes every byte of `extent`, which is at most a segment and starts on a huge page boundary.
+  // The side files are numbered after the weight files. `into` is aligned to a page, and has room
+  // up to the end of its last one. Errors name the file.
+  virtual Status Read(Extent extent, std::byte* into, const Job& job) = 0;
+
+  // Called once all has been read. Fails if the source changed meanwhile, and otherwise gives the
+  // fallbacks that reading took.
+  virtual Result<std::vector<Note>> Finish() = 0;
+};
+
+}  // namespace weightd::memory
