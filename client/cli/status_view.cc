@@ -18,7 +18,7 @@
 namespace weightd::cli {
 namespace {
 
-using Models = google::protobuf::RepeatedPtrField<v1::Model>;
+using ModelList = google::protobuf::RepeatedPtrField<v1::Model>;
 
 // The end of a file fills no huge page, so it is not held against a model that lacks nothing else.
 std::string HugePercent(const v1::Model& model) {
@@ -30,7 +30,7 @@ std::string HugePercent(const v1::Model& model) {
   return Percent(huge, only_ends_are_small ? huge : model.bytes());
 }
 
-std::string ModelTable(const char* heading, const Models& models) {
+std::string ModelTable(const char* heading, const ModelList& models) {
   if (models.empty()) return "";
   Table table({{heading},
                {"STATE"},
@@ -52,7 +52,7 @@ std::string ModelTable(const char* heading, const Models& models) {
   return table.Render();
 }
 
-std::string NodeTable(const Models& models) {
+std::string NodeTable(const ModelList& models) {
   std::vector<NamedModel> named;
   for (const v1::Model& model : models) named.push_back({model.name(), &model});
   return PlacementTable(named);
@@ -65,7 +65,7 @@ std::string RetiredTable(const v1::GetStatusResponse& status) {
 }
 
 // A host that lacks something gives every model the same note, which is worth saying once.
-std::string Remedies(const Models& models) {
+std::string Remedies(const ModelList& models) {
   struct Concern {
     const v1::Note* note = nullptr;
     std::vector<std::string> models;

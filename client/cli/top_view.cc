@@ -44,7 +44,7 @@ std::vector<Row> RowsOf(const v1::GetStatusResponse& status, size_t columns) {
   return rows;
 }
 
-std::string Summary(const v1::GetStatusResponse& status, size_t columns, Style style) {
+std::string TopHeading(const v1::GetStatusResponse& status, size_t columns, Style style) {
   const std::string budget = fmt::format("Budget: {} of {} used  ", FormatSize(status.used_bytes()),
                                          FormatSize(status.budget_bytes()));
   const size_t width = std::min(SubtractOrZero(columns, budget.size()), kWidestGauge);
@@ -109,7 +109,7 @@ std::string ClientRows(const std::vector<Row>& rows) {
 
 std::string TopView(const v1::GetStatusResponse& status, size_t columns, Style style) {
   const std::vector<Row> rows = RowsOf(status, columns);
-  return Paragraphs({Summary(status, columns, style), ModelRows(rows, columns, style),
+  return Paragraphs({TopHeading(status, columns, style), ModelRows(rows, columns, style),
                      PlacementRows(rows), LoadingTable(status), ClientRows(rows)});
 }
 

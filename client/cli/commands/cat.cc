@@ -12,7 +12,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kCatDetails =
     R"(The bytes are packed and row-major, and are read through the client library.
 Put -- first if a name starts with a dash.
 
@@ -33,7 +33,7 @@ Status PrintPacked(const weightd_tensor& tensor) {
 class Cat final : public Command {
  public:
   Help help() const override {
-    return {"cat", "Write a tensor's bytes to standard output", kDetails};
+    return {"cat", "Write a tensor's bytes to standard output", kCatDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -8,7 +8,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kEvictDetails =
     R"(The model stays known, and the next attach, `prefetch` or `path` warms it again.
 Refused for a model that is pinned, has clients or cannot be rebuilt from its source,
 and for a copy that is in use.
@@ -19,7 +19,7 @@ Example:
 class Evict final : public Command {
  public:
   Help help() const override {
-    return {"evict", "Free a model's memory, and keep its name", kDetails};
+    return {"evict", "Free a model's memory, and keep its name", kEvictDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -16,7 +16,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kInspectDetails =
     R"(Shows what `weightctl load` would find. Needs no daemon, and reads only headers.
 The table shortens long metadata values; JSON has them whole.
 
@@ -55,7 +55,8 @@ std::string Report(const v1::Inspection& inspection) {
 class Inspect final : public Command {
  public:
   Help help() const override {
-    return {"inspect", "Show a source's format, metadata and tensors, without a daemon", kDetails};
+    return {"inspect", "Show a source's format, metadata and tensors, without a daemon",
+            kInspectDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -15,7 +15,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails = R"(Returns when the model is warm. Ctrl-C cancels the load.
+constexpr const char* kLoadDetails = R"(Returns when the model is warm. Ctrl-C cancels the load.
 A model that already has the name is replaced once the new one is warm.
 hf: and ollama: name a model in that tool's local cache; nothing is downloaded.
 
@@ -49,7 +49,7 @@ v1::Backing BackingNamed(std::string_view word) {
 
 class Load final : public Command {
  public:
-  Help help() const override { return {"load", "Load a model and keep it warm", kDetails}; }
+  Help help() const override { return {"load", "Load a model and keep it warm", kLoadDetails}; }
 
   void Declare(Arguments& arguments) override {
     source_.Declare(arguments);

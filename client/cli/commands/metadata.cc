@@ -7,7 +7,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails = R"(The table shortens long values; JSON has them whole.
+constexpr const char* kMetadataDetails = R"(The table shortens long values; JSON has them whole.
 
 Examples:
   weightctl metadata gpt2
@@ -16,7 +16,7 @@ Examples:
 class Metadata final : public Command {
  public:
   Help help() const override {
-    return {"metadata", "Show a model's files and the metadata in them", kDetails};
+    return {"metadata", "Show a model's files and the metadata in them", kMetadataDetails};
   }
 
   void Declare(Arguments& arguments) override {

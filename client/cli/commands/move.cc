@@ -13,7 +13,7 @@ namespace {
 
 using Stay = v1::MoveResult::Stay;
 
-constexpr const char* kDetails =
+constexpr const char* kMoveDetails =
     R"(Gives the model another policy, and migrates its pages while clients read them.
 Fails if any page stayed on the wrong node; running it again retries those.
 Ctrl-C leaves the new policy in force. Only `load` makes or drops replicas.
@@ -50,7 +50,7 @@ std::string OutcomeTable(const v1::MoveResult& result) {
 
 class Move final : public Command {
  public:
-  Help help() const override { return {"move", "Move a model to other NUMA nodes", kDetails}; }
+  Help help() const override { return {"move", "Move a model to other NUMA nodes", kMoveDetails}; }
 
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");

@@ -10,7 +10,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kPathDetails =
     R"~(An engine that maps the files at this path shares the warm weights.
 An evicted model is warmed first.
 
@@ -38,7 +38,7 @@ Result<std::string> ReplicaPath(const v1::Model& model, NodeId node) {
 class Path final : public Command {
  public:
   Help help() const override {
-    return {"path", "Print the path to give an engine that knows nothing of weightd", kDetails};
+    return {"path", "Print the path to give an engine that knows nothing of weightd", kPathDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -8,7 +8,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kPrefetchDetails =
     R"(Reads only what is cold, and returns when it is in memory. The tensors count as used,
 so they are favoured when memory is short. An evicted model is warmed again.
 
@@ -19,7 +19,7 @@ Examples:
 class Prefetch final : public Command {
  public:
   Help help() const override {
-    return {"prefetch", "Read a model, or some of its tensors, into memory", kDetails};
+    return {"prefetch", "Read a model, or some of its tensors, into memory", kPrefetchDetails};
   }
 
   void Declare(Arguments& arguments) override {

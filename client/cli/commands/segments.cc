@@ -9,9 +9,9 @@
 namespace weightd::cli {
 namespace {
 
-using List = v1::ListSegmentsResponse;
+using SegmentList = v1::ListSegmentsResponse;
 
-constexpr const char* kDetails =
+constexpr const char* kSegmentsDetails =
     R"(A segment is 16 MiB of one file: the unit of residency, heat and locking.
 FILE is a position in the list that `metadata` prints, from 0, and counts on through
 each further replica. ~ marks an estimate. `status MODEL` explains each REASON.
@@ -20,7 +20,7 @@ Examples:
   weightctl segments gpt2
   weightctl segments gpt2 --json | jq '[.segments[] | select(.locked)] | length')";
 
-std::string SegmentTable(const List& list) {
+std::string SegmentTable(const SegmentList& list) {
   Table table({{"FILE", Table::kRight},
                {"OFFSET", Table::kRight},
                {"SIZE", Table::kRight},
@@ -42,7 +42,7 @@ std::string SegmentTable(const List& list) {
 class Segments final : public Command {
  public:
   Help help() const override {
-    return {"segments", "List a model's segments, with their residency and heat", kDetails};
+    return {"segments", "List a model's segments, with their residency and heat", kSegmentsDetails};
   }
 
   void Declare(Arguments& arguments) override {
@@ -52,9 +52,10 @@ class Segments final : public Command {
 
   Status Run(const Globals& globals) const override {
     const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
-    const List list = TRY(daemon.ListSegments(model_));
+    const SegmentList list = TRY(daemon.ListSegments(model_));
     if (!json_) return Print(SegmentTable(list));
-    return Print(JsonLine(list, {List::kSegmentsFieldNumber, List::kResidentEstimatedFieldNumber}));
+    return Print(JsonLine(
+        list, {SegmentList::kSegmentsFieldNumber, SegmentList::kResidentEstimatedFieldNumber}));
   }
 
  private:

@@ -13,7 +13,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kStatsDetails =
     R"(Reads F64, F32, F16, BF16 and the F8 types, and applies a tensor's scale.
 MIN, MEAN and MAX are of the finite values. Other tensors are skipped, but their
 weights count in the total.
@@ -37,7 +37,7 @@ Result<v1::ModelStats> Gather(std::span<const weightd_tensor* const> tensors) {
                      [&](uint64_t done, uint64_t all) { bar.Update("reading", done, all); });
 }
 
-std::vector<std::string> Row(const v1::TensorStats& tensor) {
+std::vector<std::string> StatsRow(const v1::TensorStats& tensor) {
   const std::string count = std::to_string(tensor.weight_count());
   if (!tensor.has_values()) return {tensor.name(), tensor.dtype(), count, "skipped"};
   const v1::ValueStats& values = tensor.values();
@@ -87,14 +87,15 @@ std::string Report(const v1::ModelStats& stats) {
                {"MAX", Table::kRight},
                {"NAN", Table::kRight},
                {"INF", Table::kRight}});
-  for (const v1::TensorStats& tensor : stats.tensors()) table.Add(Row(tensor));
+  for (const v1::TensorStats& tensor : stats.tensors()) table.Add(StatsRow(tensor));
   return table.Render() + "\n" + Totals(stats);
 }
 
 class Stats final : public Command {
  public:
   Help help() const override {
-    return {"stats", "Show the range of a model's weights, and count NaN and infinity", kDetails};
+    return {"stats", "Show the range of a model's weights, and count NaN and infinity",
+            kStatsDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -7,7 +7,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails = R"(The columns give the share of each model that is
+constexpr const char* kStatusDetails = R"(The columns give the share of each model that is
   RESIDENT   in memory now; ~ marks an estimate
   LOCKED     safe from being pushed out
   HUGE       on 2 MiB pages, which make attaching fast (the ends of files aside)
@@ -21,7 +21,7 @@ Examples:
 class ShowStatus final : public Command {
  public:
   Help help() const override {
-    return {"status", "Show the models and the budget, or one model in detail", kDetails};
+    return {"status", "Show the models and the budget, or one model in detail", kStatusDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -8,9 +8,10 @@
 namespace weightd::cli {
 namespace {
 
-using List = v1::ListTensorsResponse;
+using TensorList = v1::ListTensorsResponse;
 
-constexpr const char* kDetails = R"(Shapes are row-major. JSON adds strides, offsets and alignment.
+constexpr const char* kTensorsDetails =
+    R"(Shapes are row-major. JSON adds strides, offsets and alignment.
 For a model that is split over NUMA nodes, ROWS@NODE says which node holds which rows.
 
 Examples:
@@ -19,7 +20,7 @@ Examples:
 
 class Tensors final : public Command {
  public:
-  Help help() const override { return {"tensors", "List a model's tensors", kDetails}; }
+  Help help() const override { return {"tensors", "List a model's tensors", kTensorsDetails}; }
 
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");
@@ -31,12 +32,12 @@ class Tensors final : public Command {
 
   Status Run(const Globals& globals) const override {
     const Daemon daemon = TRY(Daemon::Connect(globals, Daemon::Intent::kRead));
-    const List list = TRY(daemon.ListTensors(model_, glob_, resident_));
+    const TensorList list = TRY(daemon.ListTensors(model_, glob_, resident_));
     if (json_ && resident_) {
-      return Print(
-          JsonLine(list, {List::kTensorsFieldNumber, List::kResidentEstimatedFieldNumber}));
+      return Print(JsonLine(
+          list, {TensorList::kTensorsFieldNumber, TensorList::kResidentEstimatedFieldNumber}));
     }
-    if (json_) return Print(JsonLine(list, {List::kTensorsFieldNumber}));
+    if (json_) return Print(JsonLine(list, {TensorList::kTensorsFieldNumber}));
     if (list.tensors().empty() && !glob_.empty()) {
       Tell(fmt::format("No tensor of {} matches {}.\n", Quoted(model_), Quoted(glob_)));
       return {};

@@ -19,7 +19,7 @@ using Event = os::FullScreen::Event;
 using std::chrono::milliseconds;
 using Answer = Result<v1::GetStatusResponse>;
 
-constexpr const char* kDetails =
+constexpr const char* kTopDetails =
     R"(Each strip is a model from its first byte to its last: locked, resident or cold.
 Press q or Ctrl-C to quit. Prints the view once if the output is not a terminal.
 
@@ -80,7 +80,7 @@ Status Follow(const Globals& globals, milliseconds interval, Answer shown,
 class Top final : public Command {
  public:
   Help help() const override {
-    return {"top", "Show the budget, residency and clients, live", kDetails};
+    return {"top", "Show the budget, residency and clients, live", kTopDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -7,7 +7,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kUnloadDetails =
     R"(The name is free at once. Processes that use the model are not disturbed:
 its memory stays, and counts against the budget, until the last one is gone.
 
@@ -16,7 +16,7 @@ Example:
 
 class Unload final : public Command {
  public:
-  Help help() const override { return {"unload", "Stop serving a model", kDetails}; }
+  Help help() const override { return {"unload", "Stop serving a model", kUnloadDetails}; }
 
   void Declare(Arguments& arguments) override {
     arguments.Required("MODEL", model_, "The model's name");

@@ -14,7 +14,7 @@ namespace {
 
 using File = v1::Verification::File;
 
-constexpr const char* kDetails = R"(Compares every byte that is served, file by file, with
+constexpr const char* kVerifyDetails = R"(Compares every byte that is served, file by file, with
   SOURCE   the file that it was loaded from, on its drive
   DIGEST   the SHA-256 that a Hugging Face or Ollama cache records
 Fails if either differs, or if neither is available.
@@ -47,7 +47,7 @@ Error FailureOf(std::string_view model, const v1::Verification& result) {
 class Verify final : public Command {
  public:
   Help help() const override {
-    return {"verify", "Compare a model with its source and its recorded SHA-256", kDetails};
+    return {"verify", "Compare a model with its source and its recorded SHA-256", kVerifyDetails};
   }
 
   void Declare(Arguments& arguments) override {

@@ -10,7 +10,7 @@
 namespace weightd::cli {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kWatchDetails =
     R"(Prints "present" for each model, then "synced", then every change until Ctrl-C.
 
 Examples:
@@ -27,7 +27,7 @@ std::string Line(const v1::Event& event) {
 class Watch final : public Command {
  public:
   Help help() const override {
-    return {"watch", "Follow loads, unloads and clients as they happen", kDetails};
+    return {"watch", "Follow loads, unloads and clients as they happen", kWatchDetails};
   }
 
   void Declare(Arguments& arguments) override {
