@@ -28,6 +28,8 @@ Status CopyFile::AllocateHugePages(Range range) {
   if (whole.bytes == 0 || (earlier && earlier->code == Code::kUnsupported)) return {};
   for (uint64_t block = whole.offset; block < whole.end(); block += os::kHugePageBytes) {
     TRY(file_.WriteAt(block, std::array{std::byte{0}}));
+    // Linux 6.1 gives up at the first block for which we have no page table.
+    TRY(mapping_.Populate({block, os::PageBytes()}));
   }
   if (const Status collapsed = mapping_.Collapse(whole); !collapsed.ok()) {
     const std::scoped_lock lock(mutex_);
