@@ -11,6 +11,7 @@ if(WEIGHTD_DAEMON)
   find_package(CLI11 REQUIRED)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)
   find_package(spdlog REQUIRED)
+  find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)  # Headers only: convert.cc says why.
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 endif()

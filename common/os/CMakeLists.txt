@@ -3,6 +3,6 @@ weightd_layer(weightd_os
           linux/anonymous_memory.cc linux/cycle_counter.cc linux/hardware.cc
           linux/file.cc linux/folder.cc linux/host_memory.cc linux/mapping.cc linux/page_nodes.cc
           linux/page_table.cc linux/paths.cc linux/posix.cc linux/pressure_alarm.cc
-          linux/process.cc linux/socket.cc linux/terminal.cc linux/topology.cc
+          linux/process.cc linux/scatter.cc linux/socket.cc linux/terminal.cc linux/topology.cc
   PUBLIC weightd_base
   PRIVATE fmt::fmt-header-only Boost::headers Threads::Threads)

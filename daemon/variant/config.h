@@ -1,0 +1,16 @@
+// A model's config.json. It is edited as text: Python writes NaN, Infinity and integers of any
+// size, which a JSON library would refuse or round.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/base/result.h"
+
+namespace weightd::variant {
+
+// Makes `dtype` and `torch_dtype` say `torch_name`, at any depth, and keeps every other byte. Fails
+// if the text is no JSON object, or says that the model is quantised.
+Result<std::string> SetConfigDtype(std::string_view config, std::string_view torch_name);
+
+}  // namespace weightd::variant

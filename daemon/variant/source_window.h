@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "common/base/result.h"
+#include "common/os/anonymous_memory.h"
+#include "daemon/memory/file_supply.h"
+
+namespace weightd::variant {
+
+// One thread's view of the source, which is all the memory that building takes beside the variant.
+// What a call returns is valid until the next. Errors name the file.
+class SourceWindow {
+ public:
+  static constexpr uint64_t kBytes = 4 * kMiB;
+
+  static Result<SourceWindow> Open(memory::FileSupply& source, const memory::Job& job);
+
+  // The bytes from the start of `wanted`: all of it, and as many more as are at hand. When it has
+  // to read, it goes on towards `until`, straight from the drive. `wanted` is a few bytes.
+  Result<std::span<const std::byte>> Stream(memory::Extent wanted, uint64_t until);
+
+  // At most kBytes, through the page cache: other threads will want the same pages.
+  Result<const std::byte*> Fetch(memory::Extent extent);
+
+  // Passes the window by, and leaves nothing cached.
+  Status Scatter(memory::Extent extent, std::span<const std::span<std::byte>> buffers);
+
+ private:
+  SourceWindow(memory::FileSupply& source, const memory::Job& job, os::AnonymousMemory memory)
+      : source_(&source), job_(&job), memory_(std::move(memory)) {}
+
+  Status RequireAll(memory::Extent extent, Result<uint64_t> count) const;
+
+  memory::FileSupply* source_;
+  const memory::Job* job_;
+  os::AnonymousMemory memory_;
+  memory::Extent held_;
+};
+
+}  // namespace weightd::variant

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "daemon/memory/file_supply.h"
+#include "daemon/memory/supply.h"
+#include "daemon/variant/blueprint.h"
+
+namespace weightd::variant {
+
+// Builds any extent of a variant from its blueprint, with no regard to what was built before.
+class VariantSupply final : public memory::Supply {
+ public:
+  VariantSupply(formats::OpenCheckpoint source, Blueprint blueprint)
+      : source_(std::move(source)), blueprint_(std::move(blueprint)) {}
+
+  const formats::Checkpoint& checkpoint() const override { return blueprint_.checkpoint; }
+  Status Read(memory::Extent extent, std::byte* into, const memory::Job& job) override;
+  Result<std::vector<Note>> Finish() override { return source_.Finish(); }
+
+ private:
+  memory::FileSupply source_;
+  Blueprint blueprint_;
+};
+
+}  // namespace weightd::variant

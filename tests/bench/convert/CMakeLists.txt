@@ -1,0 +1,2 @@
+add_executable(weightd_convert_probe convert_probe.cc)
+target_link_libraries(weightd_convert_probe PRIVATE weightd_variant fmt::fmt)
