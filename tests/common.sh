@@ -18,6 +18,25 @@ grpcurl_env() {
   fi
 }
 
+# Installs tests/engines/environment.txt, and names its folder in WEIGHTD_ENGINES_DIR. The folder
+# stays off PATH, where its programs would hide the system's.
+engines_env() {
+  local prefix wanted=$root/tests/engines/environment.txt
+  prefix=$(cache_dir)/engines
+  # The copy is made last, so an interrupted installation is tried again.
+  if ! cmp -s "$wanted" "$prefix/environment.txt"; then
+    command -v micromamba >/dev/null ||
+      die "torch, transformers and llama.cpp come from conda-forge, but micromamba is not on PATH;" \
+        "install it (https://mamba.readthedocs.io) and run this again"
+    say "installing torch, transformers and llama.cpp in $prefix"
+    rm -rf "$prefix"
+    { micromamba create --yes --quiet --prefix "$prefix" --override-channels \
+      --channel conda-forge --file "$wanted" >&2 &&
+      cp "$wanted" "$prefix/environment.txt"; } || die "cannot install $wanted"
+  fi
+  export WEIGHTD_ENGINES_DIR=$prefix
+}
+
 # unit_tests PRESET
 unit_tests() {
   say "unit tests ($1)"

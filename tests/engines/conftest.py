@@ -1,0 +1,88 @@
+"""Fixtures for the tests with real engines. Run them with `tests/run.sh engines`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+import pytest
+import without_grpc
+
+sys.modules["harness.rpc"] = without_grpc
+pytest.register_assert_rewrite("harness")
+
+from harness import BUILD, Daemon, host  # noqa: E402
+
+# The package as it was built, for this process and its children.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+
+
+def _with_numbers(fields):
+    """Protobuf's JSON has 64-bit integers as strings."""
+    return {key: int(value) if key.endswith("bytes") else value for key, value in fields.items()}
+
+
+class EngineDaemon(Daemon):
+    """The harness's daemon, with weightctl in place of the methods that need gRPC."""
+
+    def json(self, *arguments):
+        return json.loads(self.ctl(*arguments, "--json").stdout, object_hook=_with_numbers)
+
+    def load(self, source, name, *flags):
+        """Returns what `weightctl path` prints."""
+        self.ctl("load", source, "--name", name, *flags)
+        return Path(self.ctl("path", name).stdout.strip())
+
+    def unload(self, name):
+        self.ctl("unload", name)
+
+    def status(self):
+        return self.json("status")
+
+    def model(self, name):
+        return self.json("status", name)["models"][0]
+
+    def who(self, name):
+        """The processes that map a model, by pid."""
+        return {process["pid"]: process for process in self.json("who", name)["processes"]}
+
+
+@pytest.fixture
+def folder():
+    """An empty folder on a disk."""
+    with host.scratch_folder(host.DISK) as path:
+        yield path
+
+
+@pytest.fixture
+def daemon(monkeypatch):
+    """A daemon that this process and its children find."""
+    with EngineDaemon() as each:
+        monkeypatch.setenv("WEIGHTD_RUNTIME_DIR", str(each.runtime_dir))
+        yield each.start()
+
+
+@pytest.fixture(params=["map", "copy"])
+def backing(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """The folder of the real gpt2 in the Hugging Face cache. Tests that use it are marked `hub`."""
+    import huggingface_hub as hub
+
+    repository = "openai-community/gpt2"
+    files = ["model.safetensors", "config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+    try:
+        paths = [
+            hub.try_to_load_from_cache(repository, name) or hub.hf_hub_download(repository, name)
+            for name in files
+        ]
+    except OSError as error:
+        pytest.skip(f"{repository} is not cached and could not be downloaded: {error}")
+    return Path(paths[0]).parent
