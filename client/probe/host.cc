@@ -24,8 +24,7 @@ CpuGroup GroupOf(const os::Node& node, std::vector<uint32_t> cpus) {
 }
 
 Status RequireSpare(std::string_view holder, const os::HostMemory& memory, uint64_t bytes) {
-  const uint64_t reserve = std::clamp(memory.total / 32, 32 * kMiB, 2 * kGiB);
-  const uint64_t spare = SubtractOrZero(memory.available, reserve);
+  const uint64_t spare = os::SpareOf(memory);
   const uint64_t page_tables = bytes / 512;
   if (bytes + page_tables <= spare) return {};
   return Fail(Code::kNoRoom, "the probe needs {}, but {} has {} to spare of its {}; lower --range",

@@ -49,6 +49,7 @@ class Surveyor {
   Status Measure(const Target& target) {
     const Buffer buffer = TRY(Buffer::Make(target, plan_.ranges.max));
     Lock(buffer);
+    chain_.reset();
     for (size_t device = 0; device < plan_.groups.size(); ++device) {
       const Route route{device, target.node, target.page_type};
       TRY(MeasureLatency(route, buffer.bytes()));
@@ -82,9 +83,12 @@ class Surveyor {
     }
     for (const uint64_t range : ranges.All()) {
       for (const uint64_t stride : Sizes{strides.min, std::min(strides.max, range)}.All()) {
-        Chain chain(memory.first(range), stride, plan_.order);
+        // Linking a large range takes seconds, so the next CPU node follows the same chain.
+        if (std::exchange(chain_shape_, {range, stride}) != std::pair(range, stride) || !chain_) {
+          chain_.emplace(memory.first(range), stride, plan_.order);
+        }
         for (const Timing& timing :
-             TimeChain(chain, plan_.repeat, counter_.ok() ? &*counter_ : nullptr)) {
+             TimeChain(*chain_, plan_.repeat, counter_.ok() ? &*counter_ : nullptr)) {
           report_.latency.push_back({route, plan_.order, range, stride, timing});
         }
       }
@@ -94,6 +98,8 @@ class Surveyor {
 
   const Plan& plan_;
   Scope scope_;
+  std::optional<Chain> chain_;
+  std::pair<uint64_t, uint64_t> chain_shape_;  // Its range and stride.
   Result<os::CycleCounter> counter_ = os::CycleCounter::Open();
   Report report_ = StartReport(plan_.groups);
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/size.h"
+
 namespace weightd::os {
 
 const Node* Topology::Find(NodeId id) const {
@@ -37,6 +39,10 @@ std::optional<NodeId> Topology::OnlyMemoryNode() const {
   const auto has_memory = [](const Node& node) { return node.memory.total > 0; };
   if (std::ranges::count_if(nodes, has_memory) != 1) return std::nullopt;
   return std::ranges::find_if(nodes, has_memory)->id;
+}
+
+uint64_t SpareOf(const HostMemory& node) {
+  return SubtractOrZero(node.available, std::clamp(node.total / 32, 32 * kMiB, 2 * kGiB));
 }
 
 }  // namespace weightd::os

@@ -41,6 +41,9 @@ struct Topology {
 Result<Topology> ReadTopology(const std::filesystem::path& root = "/");
 Result<HostMemory> ReadNodeMemory(NodeId id, const std::filesystem::path& root = "/");
 
+// What may be taken of a node, leaving a reserve for the processes that are bound to it.
+uint64_t SpareOf(const HostMemory& node);
+
 // These are about the calling thread.
 std::vector<uint32_t> AllowedCpus();
 std::optional<uint32_t> CurrentCpu();

@@ -16,12 +16,11 @@ void Arrangement::Encode(const formats::Tensor& tensor, v1::Tensor& message) con
 }
 
 Result<NumaPlan> PlanNumaOnThisHost(std::string_view policy) {
-  NumaPolicy parsed = TRY(ParseNumaPolicy(policy));
+  const NumaPolicy parsed = TRY(ParseNumaPolicy(policy));
   // Some seccomp filters kill the caller, so the calls are tried only when they are wanted.
   os::Topology topology = TRY(os::ReadTopology());
   const bool wanted = !parsed.is_none() && !topology.OnlyMemoryNode();
-  return PlanNuma(std::move(parsed), std::move(topology),
-                  wanted ? os::CheckPlacementAllowed() : Status());
+  return PlanNuma(parsed, std::move(topology), wanted ? os::CheckPlacementAllowed() : Status());
 }
 
 std::shared_ptr<const Arrangement> Arrange(NumaPlan plan, const formats::Checkpoint& checkpoint) {

@@ -166,25 +166,23 @@ void Catalog::Move(std::string_view name, NumaPlan plan, std::shared_ptr<memory:
       RequireSameReplicas(version ? version->numa : (*model)->origin.numa.policy, plan.policy)
           .About(subject);
   if (!same.ok()) return done(same.error());
-  const auto adopt = [plan](Origin& origin) {
-    origin.numa = plan;
-    origin.request.set_numa(FormatNumaPolicy(plan.policy));
+  // Evicted names of a mapped file too, which would otherwise move it back.
+  auto adopt = [this, plan, version, id = (*model)->version_id] {
+    for (auto& [other_name, other] : context_.inventory.models) {
+      const bool shares =
+          other.version == version || (!other.version && other.backing == v1::BACKING_MAP);
+      if (other.version_id == id && shares) other.origin.Adopt(plan);
+    }
   };
   if (!version) {
-    adopt((*model)->origin);
+    adopt();
     return done(DescribeIdleMove(plan, *(*model)->checkpoint));
   }
-  mover_.Move(
-      version, std::move(plan), std::move(job),
-      [this, version, adopt] {
-        for (auto& [other_name, other] : context_.inventory.models) {
-          if (other.version == version) adopt(other.origin);
-        }
-      },
-      Reading<v1::MoveResult>(
-          version, [subject, done = std::move(done)](Result<v1::MoveResult> result) mutable {
-            done(std::move(result).About(subject));
-          }));
+  mover_.Move(version, std::move(plan), std::move(job), std::move(adopt),
+              Reading<v1::MoveResult>(version, [subject, done = std::move(done)](
+                                                   Result<v1::MoveResult> result) mutable {
+                done(std::move(result).About(subject));
+              }));
 }
 
 Result<Snapshot> Catalog::Find(std::string_view name) {

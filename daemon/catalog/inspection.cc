@@ -63,9 +63,16 @@ Status NoteWhatIsServed(Inspection& inspection) {
 
   const auto& globs = origin.request.hot();
   if (globs.empty()) return {};
-  const std::vector<memory::Extent> hot =
-      TRY(SelectTensors(served, {globs.begin(), globs.end()}).About("--hot"));
-  for (const memory::Piece& piece : memory::LayoutOf(served.files).Cover(hot)) {
+  std::vector<memory::Extent> hot;
+  for (memory::Extent extent :
+       TRY(SelectTensors(served, {globs.begin(), globs.end()}).About("--hot"))) {
+    for (size_t copy = 0; copy < origin.numa.copy_count(); ++copy) {
+      hot.push_back(extent);
+      extent.file += static_cast<uint32_t>(served.files.size());
+    }
+  }
+  for (const memory::Piece& piece :
+       memory::LayoutOf(served.files, origin.numa.copy_count()).Cover(hot)) {
     if (origin.hot_segments.empty() || origin.hot_segments.back() != piece.segment)
       origin.hot_segments.push_back(piece.segment);
   }

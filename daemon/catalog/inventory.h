@@ -85,6 +85,7 @@ struct Version {
   std::vector<SegmentState> segments;
   std::optional<Clock::time_point> last_hinted;
   std::optional<Clock::time_point> unreadable_since;
+  std::optional<Clock::time_point> node_full_since;
   std::optional<std::string> overwritten_file;  // Then its descriptors no longer fit its bytes.
 
   // Its last name and source, for status to show once it has neither.
@@ -114,6 +115,11 @@ struct Origin {
   std::string entry;
   std::vector<size_t> hot_segments;
   std::vector<Note> notes;
+
+  void Adopt(const NumaPlan& plan) {
+    numa = plan;
+    request.set_numa(FormatNumaPolicy(plan.policy));
+  }
 };
 
 // What the patrol remembers of a model's source.

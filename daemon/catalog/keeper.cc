@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/os/host_memory.h"
 #include "daemon/memory/migration.h"
+#include "daemon/memory/node_room.h"
 #include "daemon/memory/prefetch.h"
 
 namespace weightd::catalog {
@@ -16,7 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kCalmPeriod = 500ms;
 constexpr auto kTightPeriod = 100ms;
-constexpr auto kUnreadablePause = 30s;
+constexpr auto kRetryPause = 30s;
 // The plan is made anew after this much reading.
 constexpr uint64_t kStepBytes = 64 * kMiB;
 
@@ -38,6 +39,7 @@ struct Chore {
 Status Fetch(const Chore& chore) {
   const memory::Image& image = chore.content->image();
   const memory::Piece whole{chore.segment, image.segments()[chore.segment]};
+  TRY(memory::RequireRoomOnNodes(image.placement()->Shares({&whole.extent, 1})));
   TRY(Prefetch(image, {&whole, 1}, *chore.job));
   return {};
 }
@@ -75,10 +77,11 @@ Keeper::Keeper(Context& context, std::function<void()> on_starved)
 
 void Keeper::Tick() {
   for (const auto& version : context_.inventory.versions) {
-    std::optional<Clock::time_point>& since = version->unreadable_since;
-    if (!since || context_.scheduler.Now() - *since < kUnreadablePause) continue;
-    since.reset();
-    Reconsider();
+    for (auto* since : {&version->unreadable_since, &version->node_full_since}) {
+      if (!*since || context_.scheduler.Now() - **since < kRetryPause) continue;
+      since->reset();
+      Reconsider();
+    }
   }
   if (!context_.inventory.versions.empty() || withheld_bytes() > 0) CheckPressure();
   const bool tight =
@@ -140,10 +143,11 @@ Keeper::Field Keeper::Survey() const {
   for (const auto& version : context_.inventory.versions) {
     if (!IsPlanned(*version)) continue;
     const float typical_rate = TypicalRate(*version);
+    const bool paused = version->unreadable_since || version->node_full_since;
     for (size_t i = 0; i < version->segments.size(); ++i) {
       const SegmentState& state = version->segments[i];
       if (version->overwritten_file && state.kept) field.stale.push_back({version, i});
-      if (version->overwritten_file || (version->unreadable_since && !state.kept)) continue;
+      if (version->overwritten_file || (paused && !state.kept)) continue;
       field.contenders.push_back({version->BytesOf(i), version->priority, state.heat,
                                   version->IsGuaranteed(i), state.kept, state.resident_share == 1,
                                   typical_rate});
@@ -254,7 +258,9 @@ void Keeper::ReadIn(std::vector<Place> taken) {
           Version& version = *taken[i].version;
           if (outcomes[i].ok() || !IsPlanned(version)) continue;
           Mark(version, taken[i].segment, false);
-          if (!std::exchange(version.unreadable_since, context_.scheduler.Now())) {
+          const bool no_room = outcomes[i].error().code == Code::kNoRoom;
+          auto& since = no_room ? version.node_full_since : version.unreadable_since;
+          if (!std::exchange(since, context_.scheduler.Now())) {
             spdlog::warn("{}: {}", Quoted(version.last_name), outcomes[i].error().message);
           }
         }

@@ -134,7 +134,7 @@ Status Loader::Join(Request& request, Inspection inspection) {
   const std::string content_id =
       choice.backing == v1::BACKING_COPY ? inspection.copied_id : inspection.mapped_id;
   const NumaPolicy& numa = request.origin.numa.policy;
-  const Wish wish{content_id, numa, reuse && numa.is_none(),
+  const Wish wish{content_id, numa, reuse && numa.is_none(), request.intent == Intent::kRefresh,
                   [&](const Version& version) { return OtherPlacer(request, version); }};
   request.version = TRY(FindShareable(inventory, wish).About(LocationOf(request.origin)));
   if (request.version) {
@@ -265,19 +265,29 @@ void Loader::Verify(Request& request) {
 
 // There is work here only when the version was loaded with another policy.
 void Loader::Place(Request& request) {
-  const Version& version = *request.version;
+  const std::shared_ptr<Version> version = request.version;
+  if (version->moving) {
+    return mover_.AfterMove(
+        *version, [again = Then(request.id, &Loader::Place)]() mutable { again(Status()); });
+  }
   const NumaPolicy& wanted = request.origin.numa.policy;
-  const bool content_as_it_is =
-      wanted.is_none() && (request.intent != Intent::kReplace || OtherPlacer(request, version));
-  if (version.numa == wanted || content_as_it_is) return MakeRoomForGuarantees(request);
+  const std::optional<Placer> other = OtherPlacer(request, *version);
+  const bool yields = (other && other->policy != wanted) ||
+                      (wanted.is_none() && request.intent != Intent::kReplace);
+  if (version->numa == wanted || yields) return MakeRoomForGuarantees(request);
   request.own_job = std::make_shared<memory::Job>();
   request.own_stage = v1::Progress::STAGE_MOVING;
-  mover_.Move(
-      request.version, request.origin.numa, request.own_job, [] {},
-      [next = Then(request.id, &Loader::MakeRoomForGuarantees),
-       location = LocationOf(request.origin)](const Result<v1::MoveResult>& moved) mutable {
-        next(moved.ok() ? Status() : Status(moved.error()).About(location));
-      });
+  // Should the load then fail, the model that it was to replace is on the new nodes all the same.
+  auto adopt = [this, version, name = request.name, plan = request.origin.numa] {
+    const Result<Model*> replaced = context_.inventory.FindModel(name);
+    if (replaced.ok() && (*replaced)->version == version) (*replaced)->origin.Adopt(plan);
+  };
+  mover_.Move(version, request.origin.numa, request.own_job, std::move(adopt),
+              [this, version, next = Then(request.id, &Loader::MakeRoomForGuarantees),
+               location = LocationOf(request.origin)](const Result<v1::MoveResult>& moved) mutable {
+                next(moved.ok() ? Status() : Status(moved.error()).About(location));
+                owner_.Collect(version, [] {});  // It may have been unloaded meanwhile.
+              });
 }
 
 // There is work here only when the version was loaded for someone who asked for less.

@@ -78,10 +78,7 @@ void Mover::Move(const std::shared_ptr<Version>& version, NumaPlan plan,
       },
       [this, version, job = std::move(job), on_adopted = std::move(on_adopted),
        done = std::move(done)](Result<std::shared_ptr<const Arrangement>> arrangement) mutable {
-        if (!arrangement.ok()) {
-          version->moving = false;
-          return done(arrangement.error());
-        }
+        if (!arrangement.ok()) return End(*version, std::move(done), arrangement.error());
         version->arrangement = *std::move(arrangement);
         version->numa = version->arrangement->plan.policy;
         version->content->image().set_placement(version->arrangement->placement);
@@ -99,8 +96,7 @@ void Mover::Migrate(const std::shared_ptr<Version>& version, std::shared_ptr<mem
         return Migrated{TRY(MoveImage(content->image(), kept, *job)), content->image().HugeBytes()};
       },
       [this, version, done = std::move(done)](const Result<Migrated>& migrated) mutable {
-        version->moving = false;
-        if (!migrated.ok()) return done(migrated.error());
+        if (!migrated.ok()) return End(*version, std::move(done), migrated.error());
         v1::MoveResult result = DescribeMove(version->arrangement->plan, migrated->tally);
         if (migrated->huge_bytes.ok() && migrated->tally.moved > 0) {
           const uint64_t before = std::exchange(version->huge_bytes, *migrated->huge_bytes);
@@ -116,8 +112,16 @@ void Mover::Migrate(const std::shared_ptr<Version>& version, std::shared_ptr<mem
             v1::Event::KIND_MOVED, version->last_name, version->id,
             fmt::format("{}; {} moved, {} stayed", result.numa(),
                         CountOf(result.moved_pages(), "page"), result.stayed_pages()));
-        done(std::move(result));
+        End(*version, std::move(done), std::move(result));
       });
+}
+
+void Mover::End(Version& version, Done<v1::MoveResult> done, Result<v1::MoveResult> result) {
+  version.moving = false;
+  auto waiting = waiters_.extract(&version);
+  done(std::move(result));
+  if (waiting.empty()) return;
+  for (Task& then : waiting.mapped()) then();
 }
 
 Status RequireSameReplicas(const NumaPolicy& from, const NumaPolicy& to) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <string>
-#include <string_view>
+#include <vector>
 
 #include "daemon/catalog/context.h"
 #include "weightd/v1/service.pb.h"
@@ -20,11 +20,18 @@ class Mover {
   void Move(const std::shared_ptr<Version>& version, NumaPlan plan,
             std::shared_ptr<memory::Job> job, Task on_adopted, Done<v1::MoveResult> done);
 
+  // Calls `then` once the move that is under way has ended.
+  void AfterMove(const Version& version, Task then) {
+    waiters_[&version].push_back(std::move(then));
+  }
+
  private:
+  void End(Version& version, Done<v1::MoveResult> done, Result<v1::MoveResult> result);
   void Migrate(const std::shared_ptr<Version>& version, std::shared_ptr<memory::Job> job,
                Done<v1::MoveResult> done);
 
   Context& context_;
+  std::map<const Version*, std::vector<Task>> waiters_;
 };
 
 // Replicas are made by a load, so a move can only put those that there are back on their nodes.

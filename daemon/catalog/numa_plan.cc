@@ -43,7 +43,7 @@ std::vector<NodeId> NumaPlan::Homes() const {
   return {};
 }
 
-Result<NumaPlan> PlanNuma(NumaPolicy policy, os::Topology topology, const Status& allowed) {
+Result<NumaPlan> PlanNuma(const NumaPolicy& policy, os::Topology topology, const Status& allowed) {
   if (policy.is_none()) return NumaPlan{{}, std::move(topology)};
   const std::string asked = FormatNumaPolicy(policy);
   for (const NodeId node : policy.nodes) TRY(topology.RequireMemoryOn(node).About(asked));
@@ -72,13 +72,14 @@ Result<size_t> ChooseReplica(const NumaPlan& plan, const v1::AttachRequest& requ
   if (request.has_node()) {
     const auto asked = std::ranges::find(homes, request.node());
     if (asked != homes.end()) return static_cast<size_t>(asked - homes.begin());
-    return Fail(
-        Code::kNotFound,
-        "it has no replica on node {}{}; its policy is {}, so ask for no node, or load it with "
-        "--numa replicate",
-        request.node(),
-        plan.topology.Find(request.node()) != nullptr ? "" : ", which does not exist on this host",
-        FormatNumaPolicy(plan.policy));
+    if (const Status there = plan.topology.RequireMemoryOn(request.node()); !there.ok()) {
+      return Fail(Code::kNotFound, "it has no replica on node {}: {}", request.node(),
+                  there.error().message);
+    }
+    return Fail(Code::kNotFound,
+                "it has no replica on node {}; its policy is {}, so ask for no node, or load it "
+                "with --numa replicate",
+                request.node(), FormatNumaPolicy(plan.policy));
   }
   if (homes.size() < 2) return size_t{0};
   const auto nearest = std::ranges::min_element(homes, {}, [&](NodeId home) {

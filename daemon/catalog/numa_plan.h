@@ -28,7 +28,7 @@ struct NumaPlan {
 
 // `allowed` says whether the kernel lets us place pages. A policy that names its nodes gets them or
 // fails; one that does not makes do with what there is, and says so.
-Result<NumaPlan> PlanNuma(NumaPolicy policy, os::Topology topology, const Status& allowed);
+Result<NumaPlan> PlanNuma(const NumaPolicy& policy, os::Topology topology, const Status& allowed);
 
 // The copy that `request` should get, as a position in plan.Homes(), or 0 if that is empty.
 Result<size_t> ChooseReplica(const NumaPlan& plan, const v1::AttachRequest& request);

@@ -21,7 +21,7 @@ v1::Reason ReasonFor(const Version& version, size_t segment, const Keeper& keepe
   const SegmentState& state = version.segments[segment];
   if (!state.kept) {
     if (version.overwritten_file || version.unreadable_since) return v1::REASON_STALE;
-    return keeper.held_back() ? v1::REASON_PRESSURE : v1::REASON_BUDGET;
+    return keeper.held_back() || version.node_full_since ? v1::REASON_PRESSURE : v1::REASON_BUDGET;
   }
   if (state.hot) return v1::REASON_HOT;
   if (version.pinned) return v1::REASON_PINNED;
@@ -140,12 +140,13 @@ class Drafter {
            "restart those; replace files by rename, or use --backing copy"},
           out);
     } else if (version.charged_bytes < out.bytes()) {
+      const char* remedy = "raise --budget or its --priority, or name what matters with --hot";
+      if (keeper_.held_back()) remedy = "free memory on the host, or raise the cgroup's limit";
+      if (version.node_full_since) remedy = "a node is full: free memory on it, or move the model";
       Add({"budget",
            fmt::format("{} of {} is kept in memory; the rest is read when it is used",
                        FormatSize(version.charged_bytes), FormatSize(out.bytes())),
-           keeper_.held_back()
-               ? "free memory on the host, or raise the cgroup's limit"
-               : "raise --budget or its --priority, or name what matters with --hot"},
+           remedy},
           out);
     }
   }

@@ -10,6 +10,7 @@ Result<std::shared_ptr<Version>> FindShareable(const Inventory& inventory, const
     const std::optional<Placer> placer = wish.other_placer(*version);
     const bool opposed = placer && !wish.numa.is_none() && placer->policy != wish.numa;
     if (opposed && !version->is_copy()) {
+      if (wish.yields) return version;
       return Fail(Code::kConflict,
                   "{} maps the same files with --numa {}, and a mapped file has one placement; "
                   "use --backing copy, or `weightctl move`",

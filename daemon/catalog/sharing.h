@@ -21,6 +21,7 @@ struct Wish {
   std::string_view content_id;
   const NumaPolicy& numa;
   bool any_replicas;  // An attach that names no policy takes whatever is warm.
+  bool yields;        // A model that is warmed again takes a mapped file as it is now placed.
   std::function<std::optional<Placer>(const Version&)> other_placer;
 };
 

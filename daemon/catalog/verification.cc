@@ -44,7 +44,7 @@ void Judge(const memory::Comparison& comparison, const formats::Part& source, bo
 // `index` counts on through the replicas.
 std::string NameInImage(const Content& content, size_t index) {
   const std::vector<formats::SourceFile>& files = content.checkpoint->files;
-  const std::string name = ToUtf8(files[index % files.size()].part.name);
+  std::string name = ToUtf8(files[index % files.size()].part.name);
   if (content.image().files().size() == files.size()) return name;
   const NodeId node = *content.image().placement()->NodeAt(static_cast<uint32_t>(index), 0);
   return memory::ReplicaFolder(node) + "/" + name;

@@ -28,12 +28,12 @@ Result<size_t> FileSupply::ReadSome(Extent extent, std::byte* into) {
   const os::File& source = file(extent.file);
   const Range range = extent.range;
   // A handle for each read costs microseconds, and saves keeping a second one for every shard.
-  const Result<size_t> direct = [&]() -> Result<size_t> {
+  Result<size_t> direct = [&]() -> Result<size_t> {
     return TRY(source.ReopenDirect())
         .ReadAt(range.offset, {into, RoundUp(range.bytes, os::kDirectAlignment)});
   }();
   if (direct.ok()) return direct;
-  const Result<size_t> count = source.ReadAt(range.offset, {into, range.bytes});
+  Result<size_t> count = source.ReadAt(range.offset, {into, range.bytes});
   source.DropFromCache(range);
   if (count.ok() && extent.file < source_.files.size() && source.medium() != os::Medium::kMemory) {
     const std::scoped_lock lock(mutex_);

@@ -58,6 +58,7 @@ Result<Resident> LoadMapped(const LoadOrder& order, const formats::OpenCheckpoin
                             std::span<const size_t> segments) {
   const std::span<const SourceFile> sources = source.checkpoint.files;
   std::vector<os::File> files;
+  files.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
     files.push_back(TRY(source.files[i].Reopen().About(PathOf(sources[i]))));
   }

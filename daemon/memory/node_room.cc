@@ -1,7 +1,5 @@
 #include "daemon/memory/node_room.h"
 
-#include <algorithm>
-
 #include "common/os/topology.h"
 
 namespace weightd::memory {
@@ -9,8 +7,7 @@ namespace weightd::memory {
 Status RequireRoomOnNodes(const BytesByNode& shares) {
   for (const auto& [node, bytes] : shares) {
     const os::HostMemory memory = TRY(os::ReadNodeMemory(node));
-    const uint64_t reserve = std::clamp(memory.total / 32, 32 * kMiB, 2 * kGiB);
-    const uint64_t spare = SubtractOrZero(memory.available, reserve);
+    const uint64_t spare = os::SpareOf(memory);
     if (bytes <= spare) continue;
     return Fail(Code::kNoRoom,
                 "node {} would have to take {}, but has {} to spare of its {}; choose other nodes "

@@ -1,7 +1,7 @@
 """Nodes that are short of memory. The `machine` fixture checks that nobody is killed."""
 
 import pytest
-from harness import MIB
+from harness import MIB, wait_until
 from rig.programs import Daemon, Workload, in_cpuset
 from rig.witness import look_once
 
@@ -33,6 +33,23 @@ def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, ass
 
     kills = machine.counter("/proc/vmstat", "oom_kill")
     report("Loads and a move to a full node", f"refused, {kills} OOM kills", target="refused, 0")
+
+
+def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
+    with Daemon(machine, model.bytes + 4 * MIB) as daemon, Workload(machine, in_cpuset(1)) as other:
+        first = ("--name", "first", "--backing", "copy", "--numa", "bind:0", "--pin")
+        daemon.ctl("load", model.path, *first)
+        daemon.load(model, "--backing", "map", "--numa", "bind:1")
+        usable = ("MemFree", "Active(file)", "Inactive(file)")
+        other.take(sum(machine.node_counter(1, name) for name in usable) - model.bytes * 9 // 10)
+        daemon.ctl("unload", "first")
+
+        def remedies():
+            return [note["remedy"] for note in daemon.model()["notes"]]
+
+        wait_until(lambda: any("a node is full" in each for each in remedies()), "it stops")
+        assert daemon.model()["locked_bytes"] < model.bytes / 2
+        other.take(MIB)
 
 
 @pytest.mark.parametrize("backing", ["copy", "map"])

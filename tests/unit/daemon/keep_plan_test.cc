@@ -142,7 +142,7 @@ Field AnyField() {
   for (Contender& c : field) {
     c = {.bytes = 1 + UpTo(3),
          .priority = static_cast<int32_t>(UpTo(2)),
-         .heat = Used(static_cast<float>(UpTo(8)), static_cast<float>(UpTo(20))),
+         .heat = Used(static_cast<int>(UpTo(8)), static_cast<float>(UpTo(20))),
          .guaranteed = UpTo(7) == 0,
          .kept = UpTo(1) == 0,
          .resident = UpTo(1) == 0};

@@ -87,7 +87,7 @@ TEST(Gguf, UnknownTypesRunToTheNextOffsetOrTheEnd) {
               Refused("truncated"));
 }
 
-TEST(Gguf, TheContestedIdIsOpaqueWhereItsSizeIsNotQ2_0s) {
+TEST(Gguf, TheContestedIdIsOpaqueWhereItsSizeIsNotThatOfQ2) {
   for (const size_t bytes : {20, 72, 200}) {
     const Contents contents = Must(Read({{{"t", 42, {256}, Pattern(bytes)}, kPlain}}));
     EXPECT_EQ(contents.tensors.at(0).dtype, bytes == 72 ? "Q2_0" : "OPAQUE");
