@@ -18,3 +18,11 @@ target_link_libraries(prefetch_tensors PRIVATE weightd::weightd)
 
 add_executable(show_placement show_placement.c)
 target_link_libraries(show_placement PRIVATE weightd::weightd)
+
+add_executable(matvec matvec.cc)
+target_compile_features(matvec PRIVATE cxx_std_17)
+target_link_libraries(matvec PRIVATE weightd::weightd)
+
+add_executable(fuse_tensors fuse_tensors.cc)
+target_compile_features(fuse_tensors PRIVATE cxx_std_17)
+target_link_libraries(fuse_tensors PRIVATE weightd::weightd)

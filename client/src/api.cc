@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <memory>
 #include <new>
 
 #include "client/src/attach.h"
 #include "client/src/prefetch.h"
+#include "client/src/publish.h"
 #include "client/src/tensor.h"
 #include "common/base/text.h"
 
@@ -33,6 +35,10 @@ weightd_status Report(const Error& error) {
   return Report(static_cast<weightd_status>(error.code), error.message);
 }
 
+weightd_status Report(const Status& status) {
+  return status.ok() ? WEIGHTD_OK : Report(status.error());
+}
+
 template <typename Call>
 weightd_status Guarded(Call call) {
   try {
@@ -48,16 +54,29 @@ weightd_status Guarded(Call call) {
   }
 }
 
-weightd_status CheckRequired(const Attachment& model, std::span<const char* const> required) {
+weightd_status CheckRequired(const Attachment& model, std::span<const std::string> required) {
   constexpr size_t kMostListed = 64;
   std::vector<std::string> missing;
-  for (const char* name : required) {
+  for (const std::string& name : required) {
     if (model.FindTensor(name) == nullptr) missing.emplace_back(name);
   }
   if (missing.empty()) return WEIGHTD_OK;
   return Report(WEIGHTD_MISSING_TENSORS, fmt::format("model {} lacks {}: {}", Quoted(model.name()),
                                                      CountOf(missing.size(), "required tensor"),
                                                      ListOf(missing, kMostListed)));
+}
+
+// Hands over the model of a conversation that has heard `attached`.
+weightd_status Deliver(Conversation& conversation, weightd_model** attached) {
+  std::unique_ptr<weightd_model> model = conversation.TakeModel();
+  const weightd_status status = CheckRequired(*model, conversation.request().required);
+  if (status == WEIGHTD_OK) *attached = model.release();
+  return status;
+}
+
+Result<DaemonFrame> Ask(Conversation& conversation, DaemonFrame::Kind answer) {
+  TRY(conversation.Begin());
+  return conversation.Await(answer);
 }
 
 template <typename Item>
@@ -91,13 +110,11 @@ weightd_status weightd_attach(const char* model, const weightd_attach_options* o
   *attached = nullptr;
   if (model == nullptr) return Report(WEIGHTD_INVALID, "weightd_attach: `model` is null");
   return Guarded([&] {
-    const auto request = MakeRequest(model, options);
+    auto request = MakeRequest(model, options);
     if (!request.ok()) return Report(request.error());
-    auto result = Attach(*request);
-    if (!result.ok()) return Report(result.error());
-    const weightd_status status = CheckRequired(**result, request->required);
-    if (status == WEIGHTD_OK) *attached = result->release();
-    return status;
+    Conversation conversation(*std::move(request));
+    const auto answer = Ask(conversation, DaemonFrame::Kind::kAttached);
+    return answer.ok() ? Deliver(conversation, attached) : Report(answer.error());
   });
 }
 
@@ -113,6 +130,10 @@ const char* weightd_model_version(const weightd_model* model) {
 
 const char* weightd_model_format(const weightd_model* model) {
   return model != nullptr ? model->format().c_str() : nullptr;
+}
+
+const char* weightd_model_path(const weightd_model* model) {
+  return model != nullptr ? model->path().c_str() : nullptr;
 }
 
 uint64_t weightd_model_bytes(const weightd_model* model) {
@@ -146,8 +167,7 @@ weightd_status weightd_read_tensor(const weightd_tensor* tensor, uint64_t packed
     return Report(WEIGHTD_INVALID, "weightd_read_tensor: `tensor` or `buffer` is null");
   }
   return Guarded([&] {
-    const auto read = ReadPacked(*tensor, packed_offset, {static_cast<std::byte*>(buffer), bytes});
-    return read.ok() ? WEIGHTD_OK : Report(read.error());
+    return Report(ReadPacked(*tensor, packed_offset, {static_cast<std::byte*>(buffer), bytes}));
   });
 }
 
@@ -157,10 +177,7 @@ weightd_status weightd_prefetch(const weightd_model* model, const char* const* t
       std::count(tensors, tensors + count, nullptr) != 0) {
     return Report(WEIGHTD_INVALID, "weightd_prefetch: `model`, `tensors` or an entry is null");
   }
-  return Guarded([&] {
-    const auto sent = Prefetch(*model, {tensors, count}, flags);
-    return sent.ok() ? WEIGHTD_OK : Report(sent.error());
-  });
+  return Guarded([&] { return Report(Prefetch(*model, {tensors, count}, flags)); });
 }
 
 size_t weightd_metadata_count(const weightd_model* model) {
@@ -182,3 +199,52 @@ size_t weightd_file_count(const weightd_model* model) {
 const weightd_file* weightd_file_at(const weightd_model* model, size_t index) {
   return model != nullptr ? At(model->files(), index) : nullptr;
 }
+
+weightd_status weightd_attach_or_claim(const char* name, const char* key,
+                                       const weightd_attach_options* options,
+                                       weightd_model** attached, weightd_claim** claim) {
+  if (attached != nullptr) *attached = nullptr;
+  if (claim != nullptr) *claim = nullptr;
+  if (name == nullptr || key == nullptr || attached == nullptr || claim == nullptr) {
+    return Report(WEIGHTD_INVALID,
+                  "weightd_attach_or_claim: `name`, `key`, `attached` or `claim` is null");
+  }
+  return Guarded([&] {
+    auto request = MakeRequest(name, options, key);
+    if (!request.ok()) return Report(request.error());
+    auto turn = std::make_unique<weightd_claim>(*std::move(request));
+    const auto answer = Ask(turn->conversation, DaemonFrame::Kind::kBuild);
+    if (!answer.ok()) return Report(answer.error());
+    if (answer->kind == DaemonFrame::Kind::kAttached) return Deliver(turn->conversation, attached);
+    *claim = turn.release();
+    return WEIGHTD_OK;
+  });
+}
+
+weightd_status weightd_add_tensor(weightd_claim* claim, const weightd_new_tensor* tensor) {
+  if (claim == nullptr || tensor == nullptr) {
+    return Report(WEIGHTD_INVALID, "weightd_add_tensor: `claim` or `tensor` is null");
+  }
+  return Guarded([&] { return Report(claim->draft.AddTensor(*tensor)); });
+}
+
+weightd_status weightd_add_metadata(weightd_claim* claim, const char* key, const char* value) {
+  if (claim == nullptr || key == nullptr || value == nullptr) {
+    return Report(WEIGHTD_INVALID, "weightd_add_metadata: `claim`, `key` or `value` is null");
+  }
+  return Guarded([&] { return Report(claim->draft.AddMetadata(key, value)); });
+}
+
+weightd_status weightd_publish(weightd_claim* claim, weightd_model** attached) {
+  const std::unique_ptr<weightd_claim> turn(claim);
+  if (attached != nullptr) *attached = nullptr;
+  if (claim == nullptr || attached == nullptr) {
+    return Report(WEIGHTD_INVALID, "weightd_publish: `claim` or `attached` is null");
+  }
+  return Guarded([&] {
+    const auto published = Publish(turn->draft, turn->conversation);
+    return published.ok() ? Deliver(turn->conversation, attached) : Report(published.error());
+  });
+}
+
+void weightd_abandon(weightd_claim* claim) { delete claim; }

@@ -1,14 +1,67 @@
 // The client's side of the conversation on attach.sock.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <string_view>
 
 #include "client/src/attachment.h"
+#include "client/src/frame_reader.h"
 #include "client/src/request.h"
 #include "common/base/result.h"
 
 namespace weightd::client {
 
-Result<std::unique_ptr<weightd_model>> Attach(const Request& request);
+// One connection, until it has yielded a model. Builds that model from the frames that it hears.
+class Conversation {
+ public:
+  explicit Conversation(Request request);
+  Conversation(const Conversation&) = delete;
+  Conversation& operator=(const Conversation&) = delete;
+  ~Conversation();
+
+  // Finds the daemon, and sends the request.
+  Status Begin();
+  // Starts the request's timeout anew.
+  void RestartClock();
+
+  Status Send(std::string_view frame);
+  // Hears one frame, which is valid until the next. The daemon's error becomes ours.
+  Result<DaemonFrame> Hear();
+  // Hears frames up to one of this kind, or to `attached`.
+  Result<DaemonFrame> Await(DaemonFrame::Kind kind);
+  // Returns once `other` can take bytes or has ended, and hears what comes meanwhile.
+  Status AwaitRoom(const os::Connection& other);
+
+  // Once `attached` has been heard.
+  std::unique_ptr<weightd_model> TakeModel() { return std::move(model_); }
+
+  const Request& request() const { return request_; }
+  // Those that came with the latest frame.
+  std::span<const os::File> files() const { return reader_->files(); }
+  bool is_in_forked_child() const;
+  Error Malformed() const { return MalformedFrame(model_->daemon().socket); }
+
+ private:
+  const os::Connection& connection() const { return model_->daemon().connection; }
+  os::Deadline NextDeadline() const;
+  Error Explain(const Error& error) const;
+
+  Status Accept(const DaemonFrame& frame);
+  Status AcceptProgress(const weightd_progress& progress);
+  void Cancel();
+  Status AcceptFiles(std::span<const std::string_view> entries);
+  Status AcceptTensors(std::span<const std::string_view> entries);
+  Status AcceptAttached(const Attached& attached);
+
+  const Request request_;
+  const uint32_t process_id_;
+  std::chrono::steady_clock::time_point start_;
+  std::unique_ptr<weightd_model> model_;
+  std::unique_ptr<FrameReader> reader_;
+  uint32_t stage_ = 0;  // Of the latest progress.
+};
 
 }  // namespace weightd::client

@@ -63,6 +63,7 @@ Status Attachment::Finish(const Attached& attached) {
   name_ = attached.name;
   version_ = attached.version;
   format_ = attached.format;
+  path_ = attached.path;
   if (attached.node) {
     if (*attached.node > INT32_MAX) {
       return Fail(Code::kProtocol, "the daemon sent a replica on node {}, which no host has",

@@ -33,6 +33,7 @@ class Attachment {
   const std::string& name() const { return name_; }
   const std::string& version() const { return version_; }
   const std::string& format() const { return format_; }
+  const std::string& path() const { return path_; }
   uint64_t bytes() const { return bytes_; }
   int32_t node() const { return node_; }
   std::span<const weightd_file> files() const { return files_; }
@@ -52,6 +53,7 @@ class Attachment {
   std::string name_;
   std::string version_;
   std::string format_;
+  std::string path_;
   uint64_t bytes_ = 0;
   int32_t node_ = -1;  // Of the replica, if it is one.
   Arena arena_;

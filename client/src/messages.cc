@@ -78,6 +78,32 @@ std::string EncodeSource(const Source& source) {
   return bytes;
 }
 
+// Empty if there is nothing to say. Without a source, it says what kind of model is wanted.
+std::string EncodeLoad(const AttachRequest& request) {
+  std::string bytes;
+  pbf_writer load(bytes);
+  if (request.source) {
+    load.add_message(1, EncodeSource(*request.source));
+    load.add_uint32(3, request.backing);
+  }
+  if (!request.numa.empty() && (request.source || request.key)) load.add_string(9, request.numa);
+  if (!request.dtype.empty()) load.add_string(10, request.dtype);
+  if (request.pad_rows) load.add_bool(11, true);
+  if (request.repack) load.add_bool(12, true);
+  return bytes;
+}
+
+std::string EncodeOffered(const weightd_tensor& tensor) {
+  std::string bytes;
+  pbf_writer message(bytes);
+  message.add_string(1, tensor.name, tensor.name_bytes);
+  message.add_string(2, tensor.dtype);
+  message.add_packed_int64(3, tensor.shape, tensor.shape + tensor.rank);
+  message.add_uint64(7, tensor.packed_bytes);
+  if (tensor.scale != 0) message.add_float(10, tensor.scale);
+  return bytes;
+}
+
 weightd_row_range DecodeRowRange(std::string_view entry) {
   return {.first_row = NumberAt(entry, 1),
           .row_count = NumberAt(entry, 2),
@@ -94,15 +120,11 @@ std::string EncodeAttach(const AttachRequest& request) {
     pbf_writer attach(frame, 1);
     attach.add_uint32(1, kAttachProtocol);
     attach.add_string(2, request.name);
-    if (request.source) {
-      pbf_writer load(attach, 3);
-      load.add_message(1, EncodeSource(*request.source));
-      load.add_uint32(3, request.backing);
-      if (!request.numa.empty()) load.add_string(9, request.numa);
-    }
+    if (const std::string load = EncodeLoad(request); !load.empty()) attach.add_message(3, load);
     if (request.node) attach.add_uint32(4, *request.node);
     attach.add_packed_uint32(5, request.allowed_cpus.begin(), request.allowed_cpus.end());
     if (request.current_cpu) attach.add_uint32(6, *request.current_cpu);
+    if (request.key) attach.add_string(7, *request.key);
   }
   return payload;
 }
@@ -129,11 +151,40 @@ std::string EncodePrefetch(std::string_view version, std::span<const FileRange> 
   return payload;
 }
 
+std::vector<std::string> EncodeOffer(std::span<const weightd_tensor> tensors,
+                                     std::span<const MetadataEntry> metadata) {
+  constexpr size_t kRoom = kMaxClientFrameBytes - 32;  // Leaves enough for tags and lengths.
+  constexpr size_t kValuePartBytes = kMaxClientFrameBytes / 2;
+  std::vector<std::string> payloads;
+  std::string offer;
+  const auto end_frame = [&] {
+    pbf_writer(payloads.emplace_back()).add_message(4, offer);
+    offer.clear();
+  };
+  const auto add = [&](uint32_t field, const std::string& entry) {
+    if (offer.size() + entry.size() > kRoom) end_frame();
+    pbf_writer(offer).add_message(field, entry);
+  };
+  for (const weightd_tensor& tensor : tensors) add(1, EncodeOffered(tensor));
+  for (const auto& [key, value] : metadata) {
+    for (size_t at = 0; at == 0 || at < value.size(); at += kValuePartBytes) {
+      const std::string_view part = value.substr(at, kValuePartBytes);
+      std::string entry;
+      pbf_writer(entry).add_string(1, key.data(), key.size());
+      pbf_writer(entry).add_bytes(2, part.data(), part.size());
+      add(2, entry);
+    }
+  }
+  pbf_writer(offer).add_bool(3, true);
+  end_frame();
+  return payloads;
+}
+
 DaemonFrame DecodeFrame(std::string_view payload) {
   DaemonFrame frame;
   for (pbf_reader message = Read(payload); message.next();) {
     if (message.wire_type() == pbf_wire_type::length_delimited &&
-        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kPrefetched)) {
+        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kUpload)) {
       frame = {static_cast<DaemonFrame::Kind>(message.tag()), GetView(message)};
     } else {
       message.skip();
@@ -163,7 +214,22 @@ Attached DecodeAttached(std::string_view body) {
   return {.name = BytesAt(body, 1),
           .version = BytesAt(body, 2),
           .format = BytesAt(body, 3),
-          .node = OptionalNumberAt(body, 4)};
+          .node = OptionalNumberAt(body, 4),
+          .path = BytesAt(body, 5)};
+}
+
+std::vector<uint64_t> DecodeUpload(std::string_view body) {
+  std::vector<uint64_t> order;
+  for (pbf_reader message = Read(body); message.next();) {
+    // clang-format off
+    switch (message.tag_and_type()) {
+      case Bytes(1):  AppendPacked(message, order); break;
+      case Number(1): order.push_back(message.get_uint64()); break;
+      default:        message.skip();
+    }
+    // clang-format on
+  }
+  return order;
 }
 
 std::vector<std::string_view> SplitBatch(std::string_view body) { return RepeatedAt(body, 1); }

@@ -23,6 +23,10 @@ struct AttachRequest {
   std::optional<Source> source;
   uint32_t backing = 0;
   std::string numa;
+  std::string dtype;
+  bool pad_rows = false;
+  bool repack = false;
+  std::optional<std::string> key;
   std::optional<uint32_t> node;
   std::vector<uint32_t> allowed_cpus;
   std::optional<uint32_t> current_cpu;
@@ -33,10 +37,18 @@ struct FileRange {
   Range range;
 };
 
+struct MetadataEntry {
+  std::string_view key;
+  std::string_view value;
+};
+
 // The payloads of ClientFrames.
 std::string EncodeAttach(const AttachRequest& request);
 std::string EncodeCancel();
 std::string EncodePrefetch(std::string_view version, std::span<const FileRange> ranges);
+// As many as it takes, the last marked complete. A scale of zero is none.
+std::vector<std::string> EncodeOffer(std::span<const weightd_tensor> tensors,
+                                     std::span<const MetadataEntry> metadata);
 
 struct DaemonFrame {
   // Field numbers. A newer daemon may send others.
@@ -48,7 +60,9 @@ struct DaemonFrame {
     kTensors,
     kMetadata,
     kAttached,
-    kPrefetched
+    kPrefetched,
+    kBuild,
+    kUpload
   };
   Kind kind = Kind::kUnknown;
   std::string_view body;
@@ -72,16 +86,12 @@ struct TensorEntry {
   std::vector<weightd_row_range> row_ranges;
 };
 
-struct MetadataEntry {
-  std::string_view key;
-  std::string_view value;
-};
-
 struct Attached {
   std::string_view name;
   std::string_view version;
   std::string_view format;
   std::optional<uint32_t> node;
+  std::string_view path;
 };
 
 DaemonFrame DecodeFrame(std::string_view payload);
@@ -89,6 +99,7 @@ Error DecodeFailure(std::string_view body);
 weightd_progress DecodeProgress(std::string_view body);
 MetadataEntry DecodeMetadata(std::string_view body);
 Attached DecodeAttached(std::string_view body);
+std::vector<uint64_t> DecodeUpload(std::string_view body);
 
 // The entries of a Files or Tensors message, still encoded.
 std::vector<std::string_view> SplitBatch(std::string_view body);

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
+#include <span>
 
 #include "client/src/messages.h"
+#include "client/src/sized_struct.h"
 #include "common/base/frame.h"
 #include "common/base/numa_policy.h"
 #include "common/base/text.h"
@@ -15,13 +16,13 @@
 namespace weightd::client {
 namespace {
 
+constexpr uint32_t kLoadFlags =
+    WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_PAD_ROWS | WEIGHTD_ATTACH_REPACK;
 constexpr uint32_t kKnownFlags =
-    WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY | WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_NODE;
+    WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY | WEIGHTD_ATTACH_NODE | kLoadFlags;
 // What a struct that was only zeroed is taken to hold: the fields of the first release.
 constexpr size_t kFirstOptionsBytes =
     offsetof(weightd_attach_options, required_count) + sizeof(size_t);
-// Anything larger is not a later version of the struct, but a size that was never set.
-constexpr size_t kMaxOptionsBytes = 4096;
 
 std::string_view TextOf(const char* text) { return text != nullptr ? text : ""; }
 
@@ -30,25 +31,11 @@ std::optional<uint32_t> WantedNode(const weightd_attach_options& options) {
   return options.node;
 }
 
-// An older caller's struct is extended with defaults. A newer one's may only hold defaults in the
-// part that we cannot honour.
 Result<weightd_attach_options> ReadOptions(const weightd_attach_options* given) {
-  weightd_attach_options options{};
-  if (given == nullptr) return options;
+  if (given == nullptr) return weightd_attach_options{};
   const size_t size = given->struct_size != 0 ? given->struct_size : kFirstOptionsBytes;
-  if (size > kMaxOptionsBytes || size % sizeof(uint32_t) != 0) {
-    return Fail(Code::kInvalid,
-                "the options' struct_size is {}; start from WEIGHTD_ATTACH_OPTIONS_INIT", size);
-  }
-  const std::span bytes(reinterpret_cast<const char*>(given), size);
-  const size_t known = std::min(size, sizeof options);
-  std::memcpy(&options, bytes.data(), known);
-  if (std::ranges::any_of(bytes.subspan(known), [](char byte) { return byte != 0; }) ||
-      (options.flags & ~kKnownFlags) != 0 || options.reserved != 0) {
-    return Fail(Code::kUnsupported,
-                "an option or flag is unknown to libweightd {}; install a newer library",
-                WEIGHTD_VERSION);
-  }
+  const auto options = TRY(ReadSized(*given, size, "the options'", "WEIGHTD_ATTACH_OPTIONS_INIT"));
+  if ((options.flags & ~kKnownFlags) != 0 || options.reserved != 0) return UnknownToThisLibrary();
   if (WantedNode(options) && size <= offsetof(weightd_attach_options, node)) {
     return Fail(Code::kInvalid,
                 "WEIGHTD_ATTACH_NODE is set, but the options' struct_size leaves out `node`; start "
@@ -57,8 +44,29 @@ Result<weightd_attach_options> ReadOptions(const weightd_attach_options* given) 
   return options;
 }
 
-Result<std::string> MakeFrame(std::string_view model, const weightd_attach_options& options) {
+Status CheckClaim(std::string_view name, const weightd_attach_options& options) {
+  if (name.empty() || LooksLikeSource(name)) {
+    return Fail(Code::kInvalid,
+                "{} is not a name to publish under; give one such as \"gpt2-fused\"", Quoted(name));
+  }
+  if (TextOf(options.source).empty() && TextOf(options.variant).empty() &&
+      TextOf(options.dtype).empty() && options.backing == WEIGHTD_BACKING_AUTO &&
+      (options.flags & kLoadFlags) == 0) {
+    return {};
+  }
+  return Fail(Code::kInvalid,
+              "a published model is served as it was built, so of the options for a load it takes "
+              "only `numa`; leave out the others");
+}
+
+Result<std::string> MakeFrame(std::string_view model, std::optional<std::string_view> key,
+                              const weightd_attach_options& options) {
+  if (key) TRY(CheckClaim(model, options));
   AttachRequest request{.backing = options.backing,
+                        .dtype = std::string(TextOf(options.dtype)),
+                        .pad_rows = (options.flags & WEIGHTD_ATTACH_PAD_ROWS) != 0,
+                        .repack = (options.flags & WEIGHTD_ATTACH_REPACK) != 0,
+                        .key = std::optional<std::string>(key),
                         .node = WantedNode(options),
                         .allowed_cpus = os::AllowedCpus(),
                         .current_cpu = os::CurrentCpu()};
@@ -75,7 +83,8 @@ Result<std::string> MakeFrame(std::string_view model, const weightd_attach_optio
     return Fail(Code::kInvalid, "the model is empty; give a name or a source");
   }
   const std::string_view variant = TextOf(options.variant);
-  for (const std::string_view text : {std::string_view(request.name), variant}) {
+  for (const std::string_view text :
+       {std::string_view(request.name), variant, TextOf(options.dtype), key.value_or("")}) {
     if (!IsUtf8(text)) return Fail(Code::kInvalid, "{} is not UTF-8", Quoted(text));
   }
   if (options.backing > WEIGHTD_BACKING_COPY) {
@@ -90,26 +99,29 @@ Result<std::string> MakeFrame(std::string_view model, const weightd_attach_optio
   }
   const std::string payload = EncodeAttach(request);
   if (payload.size() > kMaxClientFrameBytes) {
-    return Fail(Code::kInvalid, "the name, source and variant are longer than {} together",
-                FormatSize(kMaxClientFrameBytes));
+    return Fail(Code::kInvalid, "the name{} are longer than {} together",
+                key ? " and key" : ", source and variant", FormatSize(kMaxClientFrameBytes));
   }
   return Frame(payload);
 }
 
-Result<std::span<const char* const>> RequiredNames(const weightd_attach_options& options) {
+Result<std::vector<std::string>> RequiredNames(const weightd_attach_options& options) {
   if (options.required != nullptr || options.required_count == 0) {
     const std::span names(options.required, options.required_count);
-    if (std::ranges::count(names, nullptr) == 0) return names;
+    if (std::ranges::count(names, nullptr) == 0)
+      return std::vector<std::string>(names.begin(), names.end());
   }
   return Fail(Code::kInvalid, "`required` must hold required_count names, none of them null");
 }
 
 }  // namespace
 
-Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given) {
+Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given,
+                            std::optional<std::string_view> key) {
   const weightd_attach_options options = TRY(ReadOptions(given));
   Request request;
-  request.frame = TRY(MakeFrame(model, options));
+  request.frame = TRY(MakeFrame(model, key, options));
+  request.may_build = key.has_value();
   request.required = TRY(RequiredNames(options));
   if (TextOf(options.runtime_dir).empty()) {
     request.runtime_folders = os::RuntimeFoldersToSearch();

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,9 +24,11 @@ struct Request {
   std::optional<std::chrono::milliseconds> timeout;
   weightd_progress_fn progress = nullptr;
   void* progress_user = nullptr;
-  std::span<const char* const> required;
+  std::vector<std::string> required;
+  bool may_build = false;  // It has a key.
 };
 
-Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given);
+Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given,
+                            std::optional<std::string_view> key = std::nullopt);
 
 }  // namespace weightd::client

@@ -4,6 +4,6 @@ weightd_layer(weightd_fake_daemon
 target_compile_options(weightd_fake_daemon PRIVATE -O0)
 
 weightd_unit_tests(client_tests
-  SOURCES model_test.cc numa_test.cc prefetch_test.cc protocol_test.cc
+  SOURCES model_test.cc numa_test.cc prefetch_test.cc protocol_test.cc publish_test.cc
   LIBRARIES weightd_fake_daemon)
 target_compile_options(client_tests PRIVATE -O0)

@@ -34,13 +34,19 @@ void PlayToDaemon(std::string_view bytes) {
   server::AttachSession::Socket ours(context);
   server::AttachSession::Socket theirs(context);
   boost::asio::local::connect_pair(ours, theirs);
-  if (!os::SendSome(theirs.native_handle(), bytes).ok()) std::abort();
 
   const auto session =
       std::make_shared<server::AttachSession>(std::move(ours), os::Peer(), catalog);
   int ends = 0;
   session->Start([&] { ++ends; });
-  context.poll();
+  // An offer counts only once the daemon has answered the first frame.
+  size_t first = sizeof(FramePrefix);
+  if (bytes.size() >= first) first += formats::Load<uint32_t>(bytes);
+  first = std::min(first, bytes.size());
+  for (const std::string_view part : {bytes.substr(0, first), bytes.substr(first)}) {
+    if (ends == 0 && !os::SendSome(theirs.native_handle(), part).ok()) std::abort();
+    context.poll();
+  }
   session->End();
   context.poll();
   catalog.Close();
@@ -69,6 +75,7 @@ void DecodeAsClient(std::string_view payload) {
   if (kind == Kind::kProgress) client::DecodeProgress(body);
   if (kind == Kind::kMetadata) client::DecodeMetadata(body);
   if (kind == Kind::kAttached) client::DecodeAttached(body);
+  if (kind == Kind::kUpload) client::DecodeUpload(body);
   if (kind != Kind::kFiles && kind != Kind::kTensors) return;
   for (const std::string_view entry : client::SplitBatch(body)) {
     kind == Kind::kFiles ? (void)client::DecodeFile(entry) : UseTensor(entry);

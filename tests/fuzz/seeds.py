@@ -88,6 +88,12 @@ def attach() -> Iterator[bytes]:
     tensor = field(1, b"w") + field(2, b"F32") + field(3, b"\2\3") + field(4, b"\1\2")
     tensor += field(6, 8) + field(7, 24) + field(9, 4)
     yield frames(field(3, field(1, file)), field(4, field(1, tensor)), field(6, field(1, b"m")))
+    claim = field(1, field(1, 1) + field(2, b"m") + field(7, b"key"))
+    offered = field(1, field(1, b"w") + field(2, b"F32") + field(3, b"\2\3") + field(7, 24))
+    metadata = field(2, field(1, b"k") + field(2, b"part"))
+    yield frames(claim, field(4, offered + metadata), field(4, metadata + field(3, 1)))
+    yield frames(claim, field(4, offered), field(2, b""))
+    yield frames(field(8, b""), field(9, field(1, b"\1\0")))
 
 
 if __name__ == "__main__":

@@ -69,14 +69,19 @@ enum {
   WEIGHTD_ATTACH_RAW = 1 << 2,
   /* Takes the replica on the options' `node`, and fails if the model has none there. Without it,
    * the replica is the one nearest to the CPUs that the calling thread may run on. */
-  WEIGHTD_ATTACH_NODE = 1 << 3
+  WEIGHTD_ATTACH_NODE = 1 << 3,
+  /* For a load: pads the rows of matrices to an odd number of cache lines. Mind `strides`. */
+  WEIGHTD_ATTACH_PAD_ROWS = 1 << 4,
+  /* For a load: serves the tensors as a safetensors model folder, aligned and contiguous. */
+  WEIGHTD_ATTACH_REPACK = 1 << 5
 };
 
 typedef enum weightd_stage {
   WEIGHTD_STAGE_INSPECTING = 1, /* Reading headers; the total is not known yet. */
   WEIGHTD_STAGE_READING = 2,
   WEIGHTD_STAGE_VERIFYING = 3,
-  WEIGHTD_STAGE_MOVING = 4 /* Moving pages to other NUMA nodes. */
+  WEIGHTD_STAGE_MOVING = 4, /* Moving pages to other NUMA nodes. */
+  WEIGHTD_STAGE_WAITING = 5 /* Another process is building the model. */
 } weightd_stage;
 
 typedef struct weightd_progress {
@@ -90,7 +95,8 @@ typedef struct weightd_progress {
  * the load, and weightd_attach returns WEIGHTD_CANCELLED. */
 typedef int (*weightd_progress_fn)(const weightd_progress* progress, void* user);
 
-/* Zero is every field's default. Nothing here is kept once weightd_attach returns. */
+/* Zero is every field's default. Nothing here is kept once the call returns, except that a claim
+ * keeps `progress` and `progress_user`. */
 typedef struct weightd_attach_options {
   uint32_t struct_size; /* Set by WEIGHTD_ATTACH_OPTIONS_INIT. */
   uint32_t flags;       /* WEIGHTD_ATTACH_* */
@@ -112,11 +118,12 @@ typedef struct weightd_attach_options {
   const char* numa;
   uint32_t node;     /* A NUMA node. Used only with WEIGHTD_ATTACH_NODE. */
   uint32_t reserved; /* Zero. */
+  const char* dtype; /* For a load: converts float tensors to "f32", "f16" or "bf16". */
 } weightd_attach_options;
 
 /* clang-format off */
 #define WEIGHTD_ATTACH_OPTIONS_INIT \
-  {sizeof(weightd_attach_options), 0, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, NULL, 0, 0}
+  {sizeof(weightd_attach_options), 0, NULL, NULL, NULL, 0, 0, NULL, NULL, NULL, 0, NULL, 0, 0, NULL}
 /* clang-format on */
 
 /* Maps a model and takes a lease on it. `model` is a name, or a source to load on demand: a path
@@ -135,6 +142,8 @@ WEIGHTD_API const char* weightd_model_name(const weightd_model* model);
 WEIGHTD_API const char* weightd_model_version(const weightd_model* model);
 /* Such as "safetensors". */
 WEIGHTD_API const char* weightd_model_format(const weightd_model* model);
+/* The path to give an engine that opens files itself, or "" if there is none. */
+WEIGHTD_API const char* weightd_model_path(const weightd_model* model);
 /* The total size of its weight files. */
 WEIGHTD_API uint64_t weightd_model_bytes(const weightd_model* model);
 /* The NUMA node of the replica that was attached, as of the attach. A model that is bound, or whose
@@ -238,6 +247,61 @@ typedef struct weightd_file {
 WEIGHTD_API size_t weightd_file_count(const weightd_model* model);
 /* Null when `index` is out of range. */
 WEIGHTD_API const weightd_file* weightd_file_at(const weightd_model* model, size_t index);
+
+/* ---- Publishing ---- */
+
+/* The turn to build a model. One thread at a time may use it. It passes to a waiting process if
+ * this one abandons it, fails to publish or dies. */
+typedef struct weightd_claim weightd_claim;
+
+/* Attaches the model that was published under `name` with `key`, or gives the turn to build it. On
+ * success, exactly one of `*attached` and `*claim` is set; on failure both are null. `key` is UTF-8
+ * text of at most 1,024 bytes that changes whenever the built tensors would.
+ *
+ * While another process builds, this waits: `progress` is called and can cancel, and `timeout_ms`
+ * bounds the wait. Of the options for a load, only `numa` may be set. A name that an operator
+ * loaded gives WEIGHTD_CONFLICT. */
+WEIGHTD_API weightd_status weightd_attach_or_claim(const char* name, const char* key,
+                                                   const weightd_attach_options* options,
+                                                   weightd_model** attached, weightd_claim** claim);
+
+typedef struct weightd_new_tensor {
+  uint32_t struct_size; /* Set by WEIGHTD_NEW_TENSOR_INIT. */
+  uint32_t rank;        /* Zero for a scalar. */
+  const char* name;
+  size_t name_bytes; /* Zero if `name` ends at its first NUL. */
+  const char* dtype; /* As weightd_tensor has it, such as "BF16", "Q4_K" or "OPAQUE". */
+  const void* data;  /* The first element. May be null if there is none. */
+  /* How much may be read at `data`: the tensor's exact size, or with `strides`, at least up to the
+   * end of its last element. */
+  uint64_t bytes;
+  const int64_t* shape; /* `rank` sizes; the last dimension varies fastest. */
+  /* Null if `data` is packed and row-major. Otherwise `rank` steps, in elements, none negative. The
+   * published tensor is packed either way. */
+  const int64_t* strides;
+  float scale; /* As weightd_tensor has it, or zero for none. */
+} weightd_new_tensor;
+
+/* clang-format off */
+#define WEIGHTD_NEW_TENSOR_INIT \
+  {sizeof(weightd_new_tensor), 0, NULL, 0, NULL, NULL, 0, NULL, NULL, 0}
+/* clang-format on */
+
+/* Copies the description, but not the data, which must stay valid until weightd_publish returns. A
+ * failure leaves the claim as it was. */
+WEIGHTD_API weightd_status weightd_add_tensor(weightd_claim* claim,
+                                              const weightd_new_tensor* tensor);
+/* Copies both. Each key may be added once. */
+WEIGHTD_API weightd_status weightd_add_metadata(weightd_claim* claim, const char* key,
+                                                const char* value);
+
+/* Sends all that was added to the daemon, and attaches the shared copy with the options that the
+ * claim was made with; `timeout_ms` starts anew. Always frees the claim. Whatever becomes of the
+ * caller's buffers afterwards, the copy does not change. */
+WEIGHTD_API weightd_status weightd_publish(weightd_claim* claim, weightd_model** attached);
+
+/* Frees the claim and passes the turn on. In a forked child it only frees the child's copy. */
+WEIGHTD_API void weightd_abandon(weightd_claim* claim);
 
 #ifdef __cplusplus
 }

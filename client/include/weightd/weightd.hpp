@@ -16,6 +16,8 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 namespace weightd {
@@ -46,7 +48,81 @@ struct AttachOptions {
   std::vector<std::string> required;
   std::string numa;
   std::optional<uint32_t> node;  // Nothing takes the nearest replica.
+  std::string dtype;
+  bool pad_rows = false;
+  bool repack = false;
 };
+
+namespace detail {
+
+inline void Check(weightd_status status) {
+  if (status != WEIGHTD_OK) throw Exception(status, weightd_last_error());
+}
+
+inline std::vector<const char*> Pointers(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers;
+  pointers.reserve(names.size());
+  for (const std::string& each : names) pointers.push_back(each.c_str());
+  return pointers;
+}
+
+// Carries the options and their callback through C, and the callback's exception back.
+class Relay {
+ public:
+  explicit Relay(AttachOptions options)
+      : options_(std::move(options)), required_(Pointers(options_.required)) {}
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() = default;
+
+  weightd_attach_options Plain() {
+    weightd_attach_options plain = WEIGHTD_ATTACH_OPTIONS_INIT;
+    if (options_.copy_on_write) plain.flags |= WEIGHTD_ATTACH_COPY_ON_WRITE;
+    if (options_.lazy) plain.flags |= WEIGHTD_ATTACH_LAZY;
+    if (options_.raw) plain.flags |= WEIGHTD_ATTACH_RAW;
+    if (options_.node) plain.flags |= WEIGHTD_ATTACH_NODE;
+    if (options_.pad_rows) plain.flags |= WEIGHTD_ATTACH_PAD_ROWS;
+    if (options_.repack) plain.flags |= WEIGHTD_ATTACH_REPACK;
+    plain.runtime_dir = options_.runtime_dir.c_str();
+    plain.source = options_.source.c_str();
+    plain.variant = options_.variant.c_str();
+    plain.backing = options_.backing;
+    // A negative timeout has run out already, and must not turn into no limit.
+    const int64_t timeout = options_.timeout.count() < 0 ? 1 : options_.timeout.count();
+    plain.timeout_ms = static_cast<uint32_t>(std::min<int64_t>(timeout, UINT32_MAX));
+    plain.progress = options_.progress ? Report : nullptr;
+    plain.progress_user = this;
+    plain.required = required_.data();
+    plain.required_count = required_.size();
+    plain.numa = options_.numa.c_str();
+    plain.node = options_.node.value_or(0);
+    plain.dtype = options_.dtype.c_str();
+    return plain;
+  }
+
+  // Throws what the callback threw, or else Exception if the call failed.
+  void Finish(weightd_status status) const {
+    if (thrown_) std::rethrow_exception(thrown_);
+    Check(status);
+  }
+
+ private:
+  static int Report(const weightd_progress* progress, void* user) noexcept {
+    auto* relay = static_cast<Relay*>(user);
+    try {
+      return relay->options_.progress(*progress) ? 0 : 1;
+    } catch (...) {
+      relay->thrown_ = std::current_exception();
+      return 1;
+    }
+  }
+
+  AttachOptions options_;
+  std::vector<const char*> required_;
+  std::exception_ptr thrown_;
+};
+
+}  // namespace detail
 
 // A view of one kind of item in a model. It and its iterators live as long as the attachment.
 template <typename Item>
@@ -106,6 +182,7 @@ class Model {
   std::string_view name() const { return View(weightd_model_name(get())); }
   std::string_view version() const { return View(weightd_model_version(get())); }
   std::string_view format() const { return View(weightd_model_format(get())); }
+  std::string_view path() const { return View(weightd_model_path(get())); }
   uint64_t bytes() const { return weightd_model_bytes(get()); }
   // Nothing where weightd_model_node gives -1.
   std::optional<uint32_t> node() const {
@@ -143,76 +220,34 @@ class Model {
   // Says that these names or globs, or with none the whole model, are about to be used. It never
   // blocks, and a hint that is lost does no harm, so a failure is returned and not thrown.
   weightd_status Prefetch(const std::vector<std::string>& names = {}) const {
-    return weightd_prefetch(get(), Pointers(names).data(), names.size(), 0);
+    return weightd_prefetch(get(), detail::Pointers(names).data(), names.size(), 0);
   }
 
   // As Prefetch, but returns once they are in memory, or throws Exception.
   void PrefetchAndWait(const std::vector<std::string>& names = {}) const {
-    const weightd_status status =
-        weightd_prefetch(get(), Pointers(names).data(), names.size(), WEIGHTD_PREFETCH_WAIT);
-    if (status != WEIGHTD_OK) throw Exception(status, weightd_last_error());
+    detail::Check(weightd_prefetch(get(), detail::Pointers(names).data(), names.size(),
+                                   WEIGHTD_PREFETCH_WAIT));
   }
 
   // Null once moved from.
   weightd_model* get() const { return model_.get(); }
 
  private:
+  friend class Claim;
+
   struct Detach {
     void operator()(weightd_model* model) const { weightd_detach(model); }
   };
 
-  // Carries the callback through C, and its exception back.
-  struct Relay {
-    const AttachOptions* options;
-    std::exception_ptr thrown;
-
-    static int Report(const weightd_progress* progress, void* user) noexcept {
-      auto* relay = static_cast<Relay*>(user);
-      try {
-        return relay->options->progress(*progress) ? 0 : 1;
-      } catch (...) {
-        relay->thrown = std::current_exception();
-        return 1;
-      }
-    }
-  };
+  explicit Model(weightd_model* attached) : model_(attached) {}
 
   static std::string_view View(const char* text) { return text != nullptr ? text : ""; }
 
-  static std::vector<const char*> Pointers(const std::vector<std::string>& names) {
-    std::vector<const char*> pointers;
-    pointers.reserve(names.size());
-    for (const std::string& each : names) pointers.push_back(each.c_str());
-    return pointers;
-  }
-
   static weightd_model* Attach(const std::string& name_or_source, const AttachOptions& options) {
-    const std::vector<const char*> required = Pointers(options.required);
-    Relay relay{&options, nullptr};
-
-    weightd_attach_options plain = WEIGHTD_ATTACH_OPTIONS_INIT;
-    if (options.copy_on_write) plain.flags |= WEIGHTD_ATTACH_COPY_ON_WRITE;
-    if (options.lazy) plain.flags |= WEIGHTD_ATTACH_LAZY;
-    if (options.raw) plain.flags |= WEIGHTD_ATTACH_RAW;
-    if (options.node) plain.flags |= WEIGHTD_ATTACH_NODE;
-    plain.runtime_dir = options.runtime_dir.c_str();
-    plain.source = options.source.c_str();
-    plain.variant = options.variant.c_str();
-    plain.backing = options.backing;
-    // A negative timeout has run out already, and must not turn into no limit.
-    const int64_t timeout = options.timeout.count() < 0 ? 1 : options.timeout.count();
-    plain.timeout_ms = static_cast<uint32_t>(std::min<int64_t>(timeout, UINT32_MAX));
-    plain.progress = options.progress ? Relay::Report : nullptr;
-    plain.progress_user = &relay;
-    plain.required = required.data();
-    plain.required_count = required.size();
-    plain.numa = options.numa.c_str();
-    plain.node = options.node.value_or(0);
-
+    detail::Relay relay(options);
+    const weightd_attach_options plain = relay.Plain();
     weightd_model* model = nullptr;
-    const weightd_status status = weightd_attach(name_or_source.c_str(), &plain, &model);
-    if (relay.thrown) std::rethrow_exception(relay.thrown);
-    if (status != WEIGHTD_OK) throw Exception(status, weightd_last_error());
+    relay.Finish(weightd_attach(name_or_source.c_str(), &plain, &model));
     return model;
   }
 
@@ -222,8 +257,87 @@ class Model {
 // As weightd_read_tensor, but throws Exception.
 inline void ReadTensor(const weightd_tensor& tensor, uint64_t packed_offset, void* buffer,
                        size_t bytes) {
-  const weightd_status status = weightd_read_tensor(&tensor, packed_offset, buffer, bytes);
-  if (status != WEIGHTD_OK) throw Exception(status, weightd_last_error());
+  detail::Check(weightd_read_tensor(&tensor, packed_offset, buffer, bytes));
+}
+
+// The turn to build a model. Destroying it unpublished passes the turn on. Failures throw
+// Exception.
+class Claim {
+ public:
+  // As weightd_attach_or_claim.
+  static std::variant<Model, Claim> AttachOrClaim(const std::string& name, const std::string& key,
+                                                  const AttachOptions& options = {}) {
+    auto relay = std::make_unique<detail::Relay>(options);
+    const weightd_attach_options plain = relay->Plain();
+    weightd_model* model = nullptr;
+    weightd_claim* claim = nullptr;
+    relay->Finish(weightd_attach_or_claim(name.c_str(), key.c_str(), &plain, &model, &claim));
+    if (model != nullptr) return Model(model);
+    return Claim(claim, std::move(relay));
+  }
+
+  // Keeps `values`, which are packed and row-major, until they are published.
+  template <typename Value>
+  void AddTensor(const std::string& name, const std::string& dtype,
+                 const std::vector<int64_t>& shape, std::vector<Value> values) {
+    const auto kept = std::make_shared<std::vector<Value>>(std::move(values));
+    buffers_.push_back(kept);
+    weightd_new_tensor tensor = WEIGHTD_NEW_TENSOR_INIT;
+    tensor.rank = static_cast<uint32_t>(shape.size());
+    tensor.name = name.c_str();
+    tensor.name_bytes = name.size();
+    tensor.dtype = dtype.c_str();
+    tensor.data = kept->data();
+    tensor.bytes = kept->size() * sizeof(Value);
+    tensor.shape = shape.data();
+    AddTensor(tensor);
+  }
+
+  // Borrows the data, which must stay valid until Publish or GetOrBuild returns.
+  void AddTensor(const weightd_new_tensor& tensor) {
+    detail::Check(weightd_add_tensor(get(), &tensor));
+  }
+
+  void AddMetadata(const std::string& key, const std::string& value) {
+    detail::Check(weightd_add_metadata(get(), key.c_str(), value.c_str()));
+  }
+
+  // Ends the claim, whatever the outcome.
+  Model Publish() {
+    weightd_model* model = nullptr;
+    const weightd_status status = weightd_publish(claim_.release(), &model);
+    buffers_.clear();
+    if (relay_) std::exchange(relay_, nullptr)->Finish(status);
+    detail::Check(status);
+    return Model(model);
+  }
+
+  // Null once published or moved from.
+  weightd_claim* get() const { return claim_.get(); }
+
+ private:
+  struct Abandon {
+    void operator()(weightd_claim* claim) const { weightd_abandon(claim); }
+  };
+
+  Claim(weightd_claim* claim, std::unique_ptr<detail::Relay> relay)
+      : relay_(std::move(relay)), claim_(claim) {}
+
+  std::unique_ptr<detail::Relay> relay_;
+  std::vector<std::shared_ptr<const void>> buffers_;
+  std::unique_ptr<weightd_claim, Abandon> claim_;
+};
+
+// Attaches the model that was published under `name` with `key`. If there is none, one of all the
+// processes that ask calls `build(Claim&)` to add its tensors, and the others wait for that. An
+// exception from `build` passes the turn on, and goes to the caller.
+template <typename Build>
+Model GetOrBuild(const std::string& name, const std::string& key, Build&& build,
+                 const AttachOptions& options = {}) {
+  std::variant<Model, Claim> found = Claim::AttachOrClaim(name, key, options);
+  if (Model* model = std::get_if<Model>(&found)) return std::move(*model);
+  std::forward<Build>(build)(std::get<Claim>(found));
+  return std::get<Claim>(found).Publish();
 }
 
 }  // namespace weightd

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <utility>
+
+#include "client/src/attach.h"
+#include "client/src/draft.h"
+#include "common/base/result.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): the C interface's name.
+struct weightd_claim {
+  explicit weightd_claim(weightd::client::Request request) : conversation(std::move(request)) {}
+
+  weightd::client::Conversation conversation;
+  weightd::client::Draft draft;
+};
+
+namespace weightd::client {
+
+// Offers and uploads `draft` in a conversation that was told to build, and hears it to its end.
+Status Publish(const Draft& draft, Conversation& conversation);
+
+}  // namespace weightd::client
