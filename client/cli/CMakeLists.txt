@@ -1,15 +1,16 @@
 weightd_layer(weightd_cli
-  SOURCES attachment.cc daemon.cc describe.cc json.cc metadata_view.cc output.cc placement_view.cc
-          progress_bar.cc screen.cc source_arguments.cc statistics.cc status_view.cc strip.cc
-          summary.cc table.cc tensor_table.cc top_view.cc
-          commands/cat.cc commands/evict.cc commands/inspect.cc commands/load.cc
+  SOURCES attachment.cc daemon.cc describe.cc export_plan.cc json.cc metadata_view.cc output.cc
+          placement_view.cc progress_bar.cc screen.cc source_arguments.cc statistics.cc
+          status_view.cc strip.cc summary.cc table.cc tensor_table.cc top_view.cc who_view.cc
+          commands/cat.cc commands/evict.cc commands/export.cc commands/inspect.cc commands/load.cc
           commands/metadata.cc commands/move.cc commands/path.cc commands/pin.cc
           commands/prefetch.cc commands/probe.cc commands/segments.cc commands/stats.cc
           commands/status.cc commands/tensors.cc commands/top.cc commands/unload.cc
-          commands/verify.cc commands/watch.cc
+          commands/verify.cc commands/watch.cc commands/who.cc
   PUBLIC weightd_base weightd_proto fmt::fmt
   PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_probing weightd_wire
           Threads::Threads)
+target_sources(weightd_os PRIVATE ${PROJECT_SOURCE_DIR}/common/os/linux/new_folder.cc)
 
 add_executable(weightctl main.cc)
 target_link_libraries(weightctl PRIVATE weightd_cli CLI11::CLI11)

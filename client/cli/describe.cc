@@ -36,6 +36,13 @@ std::string StateOf(const v1::Model& model) {
   return EnumWord(v1::Model::State_Name(model.state()));
 }
 
+std::string VariantOptions(const v1::Model& model) {
+  std::string options = model.dtype().empty() ? "" : "--dtype " + Lowercase(model.dtype());
+  if (model.pad_rows()) options += " --pad-rows";
+  if (model.repack()) options += " --repack";
+  return std::string(Trim(options));
+}
+
 bool HasClientNodes(const v1::Model& model) {
   return std::ranges::any_of(model.clients(), &v1::Client::has_node);
 }

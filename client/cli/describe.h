@@ -25,6 +25,9 @@ std::string ResidentPercent(const v1::Model& model);
 // "serving", "pinned" or "evicted".
 std::string StateOf(const v1::Model& model);
 
+// The options that made it, as `load` takes them: "--dtype bf16". Empty unless it is a variant.
+std::string VariantOptions(const v1::Model& model);
+
 // Whether any of its clients was given one of several replicas.
 bool HasClientNodes(const v1::Model& model);
 // A client's PID, user, time attached, node if `with_node`, and command.

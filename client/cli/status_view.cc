@@ -52,6 +52,20 @@ std::string ModelTable(const char* heading, const ModelList& models) {
   return table.Render();
 }
 
+// The models that are not just their source's files.
+std::string OriginTable(const ModelList& models) {
+  Table table({{"NAME"}, {"MADE"}});
+  bool any = false;
+  for (const v1::Model& model : models) {
+    const std::string options = VariantOptions(model);
+    if (options.empty() && !model.has_key()) continue;
+    any = true;
+    table.Add({model.name(), model.has_key() ? "by a client, with the key " + Quoted(model.key())
+                                             : "by " + options});
+  }
+  return any ? table.Render() : "";
+}
+
 std::string NodeTable(const ModelList& models) {
   std::vector<NamedModel> named;
   for (const v1::Model& model : models) named.push_back({model.name(), &model});
@@ -103,6 +117,10 @@ std::string FactTable(const v1::Model& model) {
   table.Add({"State", StateOf(model) + (evicted ? " (the next attach warms it again)" : "")});
   table.Add({"Version", model.version()});
   table.Add({"Source", Describe(model.source())});
+  if (const std::string options = VariantOptions(model); !options.empty()) {
+    table.Add({"Variant", options});
+  }
+  if (model.has_key()) table.Add({"Key", model.key()});
   table.Add({"Path", model.path()});
   table.Add({"Format",
              fmt::format("{}, {} in {}", model.format(), CountOf(model.tensor_count(), "tensor"),
@@ -173,8 +191,8 @@ std::string LoadingTable(const v1::GetStatusResponse& status) {
 std::string Overview(const v1::GetStatusResponse& status) {
   return Paragraphs(
       {status.models().empty() ? std::string(kNoModels) : ModelTable("NAME", status.models()),
-       NodeTable(status.models()), LoadingTable(status), RetiredTable(status), Budget(status),
-       Remedies(status.models())});
+       OriginTable(status.models()), NodeTable(status.models()), LoadingTable(status),
+       RetiredTable(status), Budget(status), Remedies(status.models())});
 }
 
 std::string Details(const v1::GetStatusResponse& status) {

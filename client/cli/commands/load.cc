@@ -24,6 +24,9 @@ Backings:
   copy   a read-only copy in the daemon's store, safe from changes to the source
   auto   map, unless the source is better copied; `weightctl status MODEL` says why
 
+--dtype, --pad-rows and --repack each make a variant: a copy that is built once, and shared.
+Padded rows can be read only through the client library; the others by any engine.
+
 NUMA policies, of which the last three take an optional list of nodes, as in split:0,2-3:
   none         leave the pages where they are, or to the kernel
   bind:N       all on node N
@@ -39,6 +42,7 @@ Examples:
   weightctl load hf:openai-community/gpt2 --verify
   weightctl load ollama:gemma3:1b
   weightctl load model.safetensors --name chat --backing copy
+  weightctl load ./models/gpt2 --name gpt2-bf16 --dtype bf16
   weightctl load ./models/gpt2 --numa replicate
   weightctl load moe.gguf --hot 'token_embd.*' --hot '*.attn_*' --priority 10)";
 
@@ -56,6 +60,10 @@ class Load final : public Command {
     arguments.Option("--name", "NAME", name_, "What to call it (default: after the source)");
     arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
                      "Where the weights are held (default: auto)");
+    arguments.Choice("--dtype", {"f32", "f16", "bf16"}, dtype_,
+                     "Convert its floating-point tensors");
+    arguments.Flag("--pad-rows", pad_rows_, "Pad matrices' rows to an odd number of cache lines");
+    arguments.Flag("--repack", repack_, "Rewrite it as safetensors, aligned and contiguous");
     arguments.Option("--numa", "POLICY", numa_, "Which NUMA nodes hold it (default: none)");
     arguments.Option("--hot", "GLOB", hot_, "Tensors that must stay locked; may be repeated");
     arguments.Option("--priority", "N", priority_, "Higher gets memory first (default: 0)");
@@ -77,7 +85,9 @@ class Load final : public Command {
     if (json_) TRY(Print(JsonLine(model)));
     if (quiet_) return {};
     if (!json_) {
-      TRY(Print(fmt::format("Loaded {}: {}, {}, {} backing, in {:.2f} s\n", Printable(model.name()),
+      const std::string variant = VariantOptions(model);
+      TRY(Print(fmt::format("Loaded {}{}: {}, {}, {} backing, in {:.2f} s\n",
+                            Printable(model.name()), variant.empty() ? "" : " with " + variant,
                             CountOf(model.tensor_count(), "tensor"), FormatSize(model.bytes()),
                             Describe(model.backing()), elapsed.count())));
       TRY(Print(PlacementLine(model)));
@@ -93,6 +103,9 @@ class Load final : public Command {
     request.set_name(ToUtf8(name_));
     request.set_backing(BackingNamed(backing_));
     if (!numa_.is_none()) request.set_numa(FormatNumaPolicy(numa_));
+    request.set_dtype(dtype_);
+    request.set_pad_rows(pad_rows_);
+    request.set_repack(repack_);
     request.set_verify(verify_);
     for (const std::string& glob : hot_) request.add_hot(ToUtf8(glob));
     request.set_priority(priority_);
@@ -115,6 +128,9 @@ class Load final : public Command {
   SourceArguments source_;
   std::string name_;
   std::string backing_;
+  std::string dtype_;
+  bool pad_rows_ = false;
+  bool repack_ = false;
   NumaPolicy numa_;
   std::vector<std::string> hot_;
   int32_t priority_ = 0;
