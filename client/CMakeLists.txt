@@ -19,3 +19,5 @@ set_target_properties(weightd_client PROPERTIES
   LINK_DEPENDS ${exports})
 
 include(${PROJECT_SOURCE_DIR}/cmake/ClientPackage.cmake)
+
+add_subdirectory(python)

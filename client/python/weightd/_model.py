@@ -1,0 +1,226 @@
+"""An attached model, with the methods of safetensors' `safe_open`."""
+
+import ctypes
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from weightd import _abi, _options
+from weightd._abi import library
+from weightd._attachment import Attachment
+from weightd._errors import ConflictError, InvalidError
+from weightd._options import OnProgress, Path
+from weightd._tensor import Tensor
+from weightd._waiting import Waiter
+
+
+class Origin(NamedTuple):
+    """What it takes, besides the name, to attach a model again in the same way."""
+
+    framework: str
+    node: int | None
+    runtime_dir: str | None
+
+    @staticmethod
+    def of(framework: str, node: int | None, runtime_dir: Path | None) -> "Origin":
+        folder = os.path.abspath(runtime_dir) if runtime_dir else None
+        return Origin(_options.parse_framework(framework), node, folder)
+
+
+def _view(tensor: Tensor, framework: str) -> Any:
+    return tensor.torch() if framework == "pt" else tensor.numpy()
+
+
+class Slice:
+    """A tensor that has not been looked at. Indexing gives a view, by the framework's rules."""
+
+    def __init__(self, tensor: Tensor, framework: str) -> None:
+        self._tensor = tensor
+        self._framework = framework
+
+    def get_shape(self) -> list[int]:
+        return list(self._tensor.shape)
+
+    def get_dtype(self) -> str:
+        return self._tensor.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        return _view(self._tensor, self._framework)[index]
+
+
+class Model:
+    """Made by `open`, `get_or_build` and `publish`. Any thread or forked child may use it."""
+
+    def __init__(self, attachment: Attachment, origin: Origin) -> None:
+        self._attachment: Attachment | None = attachment
+        self._origin = origin
+        handle = attachment.handle
+        node = library.weightd_model_node(handle)
+        self.name: str = library.weightd_model_name(handle).decode()
+        self.version: str = library.weightd_model_version(handle).decode()
+        """Names the content: models with one version share their memory."""
+        self.format: str = library.weightd_model_format(handle).decode()
+        self.path: str | None = os.fsdecode(library.weightd_model_path(handle)) or None
+        """The path to give an engine that opens files itself, if there is one."""
+        self.node: int | None = node if node >= 0 else None
+        """The NUMA node of the attached replica, if it is on one node."""
+
+    def keys(self) -> list[str]:
+        """The tensors' names, sorted."""
+        return sorted(self._attached().names())
+
+    def get_tensor(self, name: str) -> Any:
+        """A view in the model's framework. Writing to it copies the pages that are written."""
+        return _view(self.tensor(name), self._origin.framework)
+
+    def get_tensors(self) -> dict[str, Any]:
+        """A view of every tensor, by name."""
+        return self._views()
+
+    def get_slice(self, name: str) -> Slice:
+        return Slice(self.tensor(name), self._origin.framework)
+
+    def tensor(self, name: str) -> Tensor:
+        """The descriptor, which also serves block types and DLPack."""
+        return self._attached().tensor(name)
+
+    def metadata(self) -> dict[str, str] | None:
+        """None if there is none, as in safetensors."""
+        return self._attached().metadata() or None
+
+    def prefetch(self, *tensors: str | Iterable[str], wait: bool = False) -> None:
+        """Says that these names or globs are about to be used. No argument means all of them.
+
+        With `wait`, returns once they are in memory. Without, never blocks.
+        """
+        attachment = self._attached()
+        names = [
+            _abi.encode(name, "a tensor's name")
+            for entry in tensors
+            for name in ([entry] if isinstance(entry, str) else entry)
+        ]
+        if tensors and not names:
+            return
+        array = (ctypes.c_char_p * len(names))(*names)
+        flags = _abi.PREFETCH_WAIT if wait else 0
+
+        def call() -> None:
+            _abi.check(library.weightd_prefetch(attachment.handle, array, len(names), flags))
+
+        if wait:
+            Waiter().run(call)
+        else:
+            call()
+
+    def close(self) -> None:
+        """Lets go of the model. Its lease ends once its tensors are gone too."""
+        self._attachment = None
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._attached().has(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._attached()
+        return _attach_again, (self.name, self.version, *self._origin)
+
+    def __repr__(self) -> str:
+        state = "" if self._attachment else ", closed"
+        return f"<weightd.Model {self.name!r}, version {self.version}{state}>"
+
+    def _views(self, file: int | None = None) -> dict[str, Any]:
+        tensors = sorted(self._attached().tensors(file), key=lambda tensor: tensor.name)
+        return {tensor.name: _view(tensor, self._origin.framework) for tensor in tensors}
+
+    def _attached(self) -> Attachment:
+        if (attachment := self._attachment) is None:
+            raise InvalidError(f"the model {self.name!r} is closed; open it again")
+        return attachment
+
+
+def open(
+    model: Path,
+    framework: str = "np",
+    device: object = "cpu",
+    *,
+    source: Path | None = None,
+    variant: str | None = None,
+    backing: str | None = None,
+    dtype: object = None,
+    pad_rows: bool = False,
+    repack: bool = False,
+    numa: str | None = None,
+    node: int | None = None,
+    timeout: float | None = None,
+    progress: OnProgress | None = None,
+    runtime_dir: Path | None = None,
+) -> Model:
+    """Attaches a model, which the daemon loads first if it has to.
+
+    Args:
+        model: A name, or a source: a path object, a path that starts with "/", "./", "../" or
+            "~", "hf:org/name" or "ollama:name".
+        framework: "np" or "pt": what `get_tensor` and slices give.
+        device: Only "cpu".
+        source: What to load under the name `model`, if no model has it.
+        variant, backing, dtype, pad_rows, repack, numa: For a load, as `weightctl load` has them.
+        node: The NUMA node whose replica to take, instead of the nearest.
+        timeout: Seconds to wait at most. The load goes on afterwards.
+        progress: Called on this thread during a load. If it raises, the load is given up.
+        runtime_dir: The only folder to look for the daemon in.
+    """
+    origin = Origin.of(framework, node, runtime_dir)
+    _options.require_cpu(device)
+    spelled = _abi.encode(_options.spell(model), "the model")
+    waiter = Waiter(progress)
+    options = _options.make_options(
+        waiter, numa=numa, node=node, timeout=timeout, runtime_dir=runtime_dir
+    )
+    _options.add_load_options(
+        options,
+        source=source,
+        variant=variant,
+        backing=backing,
+        dtype=dtype,
+        pad_rows=pad_rows,
+        repack=repack,
+    )
+
+    def attach() -> Attachment:
+        handle = ctypes.c_void_p()
+        _abi.check(library.weightd_attach(spelled, options, handle))
+        return Attachment(handle.value)
+
+    return Model(waiter.run(attach), origin)
+
+
+def load_file(filename: Path, framework: str, device: object, **options: Any) -> dict[str, Any]:
+    """As in safetensors, a relative path is a file, and a shard gives only its own tensors."""
+    path = os.path.expanduser(filename)
+    is_file = os.path.isfile(path)
+    with open(
+        os.path.abspath(path) if is_file else filename, framework, device, **options
+    ) as model:
+        files, shard = model._attached().file_names, os.path.basename(path)
+        return model._views(files.index(shard) if is_file and shard in files else None)
+
+
+def _attach_again(
+    name: str, version: str, framework: str, node: int | None, runtime_dir: str | None
+) -> Model:
+    model = open(name, framework, node=node, runtime_dir=runtime_dir)
+    if model.version != version:
+        model.close()
+        raise ConflictError(
+            f"the model {name!r} was pickled at version {version}, and is now at version "
+            f"{model.version}; open it by name to use the new weights"
+        )
+    return model

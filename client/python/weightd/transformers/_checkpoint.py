@@ -1,0 +1,165 @@
+"""Finds a model's files as transformers would, and reads their headers, without loading them."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from transformers.utils.hub import cached_file
+
+import weightd
+from weightd import _options
+from weightd._dtypes import DTYPES
+from weightd._errors import BadFileError, InvalidError, NotFoundError, UnsupportedError
+from weightd._options import Reach, name_dtype
+
+# In transformers' order of preference, which is also the daemon's.
+_ENTRIES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_LARGEST_HEADER = 100_000_000
+
+
+class Stored(NamedTuple):
+    dtype: str  # As torch names it.
+    contiguous: bool
+
+
+class Checkpoint:
+    """`attached` is set if the user gave the daemon's name for it."""
+
+    def __init__(self, given: str, folder: Path, attached: weightd.Model | None = None) -> None:
+        self.given = given
+        self.folder = folder = folder.resolve()
+        self.attached = attached
+        if not (folder / "config.json").is_file():
+            raise NotFoundError(
+                f"{given!r} is not a folder with a config.json; "
+                "give a transformers model, or use weightd.open for bare tensors"
+            )
+        self.files = attached._attached().file_names if attached else _list_weights(folder)
+        if not self.files:
+            raise NotFoundError(f"{given!r} holds none of {', '.join(_ENTRIES)}")
+
+        # The store names its folders after versions.
+        is_copy = attached is not None and f"/{attached.version}" in str(folder)
+        self.is_loadable = not attached or (not is_copy and self.files == _list_weights(folder))
+        """Whether the daemon would load these files if it were given the folder."""
+        self.location = [given] if is_copy else [str(folder), *self.files[:1]]
+        in_hub_cache = folder.parent.name == "snapshots"
+        label = folder.parent.parent.name.rpartition("--")[2] if in_hub_cache else folder.name
+        self.label = re.sub(r"[^\w.-]", "_", given if is_copy else label, flags=re.ASCII)[:64]
+
+    def identity(self) -> object:
+        """Changes whenever the weights do."""
+        if self.attached and not self.is_loadable:
+            return self.attached.version
+        try:
+            found = [os.stat(self.folder / file) for file in self.files]
+        except FileNotFoundError as error:
+            raise NotFoundError(f"{error.filename} is missing; finish the download") from None
+        return [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
+
+    @functools.cached_property
+    def stored(self) -> dict[str, Stored]:
+        if self.attached:
+            tensors = sorted(self.attached._attached().tensors(), key=lambda each: each.name)
+            return {each.name: Stored(_in_torch(each.dtype), each.contiguous) for each in tensors}
+        self.identity()  # Names a missing shard.
+        stored: dict[str, Stored] = {}
+        for file in self.files:
+            read = _read_safetensors if file.endswith(".safetensors") else _read_pytorch
+            try:
+                stored |= read(self.folder / file)
+            except OSError:
+                raise
+            except Exception as error:  # An unpickler may raise anything.
+                raise _malformed(self.folder / file) from error
+        return stored
+
+
+def find(source_or_name: _options.Path, revision: str | None, reach: Reach) -> Checkpoint:
+    text = _options.spell(source_or_name)
+    if not isinstance(text, str):
+        raise TypeError(f"the model must be a str or a path, not {type(text).__name__}")
+    if text.startswith("ollama:"):
+        raise UnsupportedError(f"{text!r} is GGUF, which transformers would dequantise")
+    if text.startswith("hf:"):
+        repository, _, pinned = text.removeprefix("hf:").partition("@")
+        if folder := _find_in_hub_cache(repository, pinned or revision):
+            return Checkpoint(repository, folder)
+        raise NotFoundError(f"{text!r} is not in the cache; run `hf download {repository}`")
+    if _options.looks_like_source(text) or os.path.isdir(text):
+        return Checkpoint(text, Path(os.path.expanduser(text)))
+
+    # The daemon names models after their hub ids, and such a model may be a converted one.
+    cached = _find_in_hub_cache(text, revision)
+    if cached and ("/" in text or revision):
+        return Checkpoint(text, cached)
+    if not revision and (attached := open_if_loaded(text, reach)):
+        if attached.path is None:
+            raise InvalidError(f"{text!r} has no model folder; load it without --pad-rows")
+        path = Path(attached.path)
+        return Checkpoint(text, path if path.is_dir() else path.parent, attached)
+    if cached:
+        return Checkpoint(text, cached)
+    raise NotFoundError(
+        f"{text!r} is not a folder, a loaded model or in the Hugging Face cache, and weightd "
+        f"downloads nothing; see `weightctl status`, or run `hf download {text}`"
+    )
+
+
+def open_if_loaded(name: str, reach: Reach) -> weightd.Model | None:
+    with contextlib.suppress(NotFoundError):
+        return weightd.open(name, "pt", **reach)
+    return None
+
+
+def _find_in_hub_cache(repository: str, revision: str | None) -> Path | None:
+    with contextlib.suppress(OSError, ValueError):
+        config = cached_file(repository, "config.json", revision=revision, local_files_only=True)
+        return Path(config).parent if config else None
+    return None
+
+
+def _list_weights(folder: Path) -> list[str]:
+    entry = next((name for name in _ENTRIES if (folder / name).is_file()), None)
+    if entry is None:
+        return []
+    if not entry.endswith(".json"):
+        return [entry]
+    try:
+        return sorted(set(json.loads((folder / entry).read_bytes())["weight_map"].values()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _malformed(folder / entry) from error
+
+
+def _malformed(path: Path) -> BadFileError:
+    return BadFileError(f"{path} is malformed; see `weightctl inspect`, or download it again")
+
+
+def _in_torch(dtype: str) -> str:
+    return DTYPES[dtype].name if dtype in DTYPES else dtype
+
+
+def _read_safetensors(path: Path) -> dict[str, Stored]:
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(min(size, _LARGEST_HEADER)))
+    header.pop("__metadata__", None)
+    return {name: Stored(_in_torch(entry["dtype"]), True) for name, entry in header.items()}
+
+
+def _read_pytorch(path: Path) -> dict[str, Stored]:
+    tensors = torch.load(path, map_location="meta", weights_only=True)
+    return {
+        name: Stored(name_dtype(tensor.dtype), tensor.is_contiguous())
+        for name, tensor in tensors.items()
+    }

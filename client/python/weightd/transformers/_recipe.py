@@ -1,0 +1,113 @@
+"""The class, config and dtype that transformers would choose for a call."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto.auto_factory import _get_model_class
+
+from weightd._errors import InvalidError, UnsupportedError
+from weightd._options import name_dtype
+from weightd.transformers._checkpoint import Checkpoint
+
+FLOATS = ("float64", "float32", "float16", "bfloat16")
+_SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+# These choose code, so workers that differ in them can still share weights.
+_NOT_ABOUT_WEIGHTS = ("attn_implementation", "experts_implementation")
+# Options of the loader that reading a config would swallow, or obey.
+_LOADER_OPTIONS = ("config", "cache_dir", "subfolder", "gguf_file")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model_class: Any
+    config: Any
+    dtype: torch.dtype
+    overrides: dict[str, Any]
+    constructor_arguments: dict[str, Any]
+    generation_overrides: dict[str, Any]
+
+    def identity(self) -> object:
+        cls, overrides = self.model_class, sorted(self.overrides.items())
+        return cls.__module__, cls.__qualname__, name_dtype(self.dtype), overrides
+
+
+def read(checkpoint: Checkpoint, given_class: Any, dtype: Any, overrides: dict[str, Any]) -> Recipe:
+    older_spelling = overrides.pop("torch_dtype", None)
+    overrides.pop("local_files_only", None)  # Always so.
+    _refuse(overrides.keys() & _LOADER_OPTIONS)
+    is_auto = given_class is None or hasattr(given_class, "_model_mapping")
+    if not is_auto and not hasattr(given_class, "config_class"):
+        raise TypeError(f"model_class must be an Auto class or a model class, not {given_class!r}")
+    read_config = (transformers.AutoConfig if is_auto else given_class.config_class).from_pretrained
+    code = {"trust_remote_code": False} if is_auto else {}
+    config, unused = read_config(checkpoint.folder, return_unused_kwargs=True, **code | overrides)
+    for setting in ("quantization_config", "fusion_config", "transformers_weights"):
+        if getattr(config, setting, None) or overrides.get(setting):
+            raise UnsupportedError(
+                f"{checkpoint.given!r} has a {setting}, which only transformers' own loader "
+                "applies; give that the path that `weightctl path` prints"
+            )
+
+    cls = _choose_class(config, given_class) if is_auto else given_class
+    if is_auto and cls.config_class is config.sub_configs.get("text_config"):
+        config = config.get_text_config()
+    if cls.from_pretrained.__func__ is not transformers.PreTrainedModel.from_pretrained.__func__:
+        raise UnsupportedError(
+            f"{cls.__name__} has a from_pretrained of its own; "
+            "give that the path that `weightctl path` prints"
+        )
+    config.name_or_path = checkpoint.given
+    overrides = {key: value for key, value in overrides.items() if key not in _NOT_ABOUT_WEIGHTS}
+    return Recipe(
+        cls,
+        config,
+        _choose_dtype(dtype or older_spelling, config, checkpoint),
+        overrides,
+        _constructor_arguments(cls, overrides, unused),
+        {} if is_auto else overrides,
+    )
+
+
+def _choose_class(config: Any, auto: Any) -> Any:
+    if auto is None:
+        for name in config.architectures or ():
+            if named := getattr(transformers, name, None):
+                return named
+        auto = transformers.AutoModelForCausalLM
+        if type(config) not in auto._model_mapping:
+            auto = transformers.AutoModel
+    if type(config) not in auto._model_mapping:
+        raise InvalidError(
+            f"{auto.__name__} has no model for a {type(config).__name__}; give another model_class"
+        )
+    return _get_model_class(config, auto._model_mapping)
+
+
+def _choose_dtype(given: Any, config: Any, checkpoint: Checkpoint) -> torch.dtype:
+    if given in (None, "auto"):
+        given = config.dtype or next(
+            (each.dtype for each in checkpoint.stored.values() if each.dtype in FLOATS), "float32"
+        )
+    name = name_dtype(given).lower()
+    dtype = getattr(torch, _SHORT_NAMES.get(name, name), None)
+    if not isinstance(dtype, torch.dtype) or name_dtype(dtype) not in FLOATS:
+        raise InvalidError(f"a model's dtype cannot be {given!r}; give one of {', '.join(FLOATS)}")
+    return dtype
+
+
+def _constructor_arguments(cls: Any, overrides: dict[str, Any], unused: Any) -> dict[str, Any]:
+    left = {key: value for key, value in overrides.items() if key in unused}
+    if left:
+        _refuse(left.keys() - inspect.signature(cls.__init__).parameters.keys())
+    return left
+
+
+def _refuse(options: set[str]) -> None:
+    if options:
+        raise InvalidError(
+            f"{', '.join(sorted(options))}: not a setting of the model or of its config; "
+            "options of transformers' loader do not apply to shared weights"
+        )

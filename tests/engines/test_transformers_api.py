@@ -1,0 +1,215 @@
+"""weightd.transformers.from_pretrained beside the stock loader, on small random models."""
+
+import json
+import os
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import safetensors.torch
+import torch
+import transformers
+import weightd
+from transformers import AutoModel, AutoModelForCausalLM
+from weightd.transformers import _planning, from_pretrained
+
+pytestmark = pytest.mark.filterwarnings("error::weightd.NotSharedWarning")
+
+IDS = torch.tensor([[1, 5, 9, 2, 7, 3]])
+SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+DECODER = SMALL | {"intermediate_size": 48, "num_key_value_heads": 2}
+KINDS = {
+    "gpt2": ("GPT2LMHeadModel", SMALL | {"bos_token_id": 0, "eos_token_id": 0}),
+    "llama": ("LlamaForCausalLM", DECODER | {"tie_word_embeddings": True}),
+    "mixtral": ("MixtralForCausalLM", DECODER | {"num_local_experts": 4}),
+    "tied-mixtral": ("MixtralForCausalLM", DECODER | {"tie_word_embeddings": True}),
+    "bert": ("BertForMaskedLM", SMALL | {"intermediate_size": 48}),
+    # In float16, its output projections stay in float32.
+    "t5": ("T5ForConditionalGeneration", SMALL | {"d_ff": 48, "d_kv": 8}),
+}
+
+
+def make(kind, folder, seed=0, **saving):
+    name, settings = KINDS[kind]
+    cls = getattr(transformers, name)
+    torch.manual_seed(seed)
+    cls(cls.config_class(**settings)).save_pretrained(folder, **saving)
+    return cls
+
+
+def rewrite(folder, change, name="model.safetensors"):
+    tensors = change(safetensors.torch.load((folder / "model.safetensors").read_bytes()))
+    (folder / "model.safetensors").unlink()
+    save = torch.save if name.endswith(".bin") else safetensors.torch.save_file
+    save(tensors, folder / name)
+
+
+def output(model):
+    decoder = {"decoder_input_ids": IDS} if model.config.is_encoder_decoder else {}
+    with torch.no_grad():
+        return model(IDS, **decoder)[0]
+
+
+def assert_same(ours, stock):
+    def layout(model):
+        tensors = [*model.named_parameters(), *model.named_buffers()]
+        return [(name, t.dtype, t.shape, t.stride(), t.requires_grad) for name, t in tensors]
+
+    assert (type(ours), ours.training, layout(ours)) == (type(stock), False, layout(stock))
+    assert ours.config.to_diff_dict() == stock.config.to_diff_dict()
+    assert getattr(ours, "generation_config", None) == getattr(stock, "generation_config", None)
+    assert torch.equal(output(ours), output(stock))
+
+
+def files_behind(model):
+    areas = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = [(range(*(int(end, 16) for end in area[0].split("-"))), area[-1]) for area in areas]
+    return {Path(file) for p in model.parameters() for span, file in spans if p.data_ptr() in span}
+
+
+def routes(daemon):
+    return sorted(
+        "published" if "key" in each else "converted" if each["dtype"] else "stored"
+        for each in daemon.status()["models"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "route"),
+    [
+        ("gpt2", None, "stored"),
+        ("gpt2", torch.bfloat16, "converted"),
+        ("gpt2", torch.float64, "published"),
+        ("llama", "float32", "stored"),
+        ("llama", "float16", "converted"),
+        ("bert", torch.bfloat16, "converted"),
+        ("mixtral", None, "published"),
+        ("tied-mixtral", torch.bfloat16, "published"),
+        ("t5", torch.bfloat16, "converted"),
+        ("t5", torch.float16, "published"),
+    ],
+)
+def test_each_route_gives_the_stock_model(daemon, folder, monkeypatch, kind, dtype, route):
+    cls = make(kind, folder, max_shard_size="40KB")
+    stock = cls.from_pretrained(folder, dtype=dtype)
+    first = from_pretrained(folder, dtype=dtype)
+    if route != "stored":
+        monkeypatch.setattr(_planning, "plan", lambda *_: pytest.fail("a later worker planned"))
+    later = from_pretrained(str(folder), dtype=dtype)
+    for model in (first, later):
+        assert_same(model, stock)
+        home = folder if route == "stored" else daemon.store_dir
+        assert all(file.is_relative_to(home) for file in files_behind(model))
+    assert files_behind(first) == files_behind(later)
+    assert routes(daemon) == [route]
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_old_checkpoints_names_are_understood(daemon, folder, dtype):
+    cls = make("bert", folder)
+    rewrite(folder, lambda old: {k.replace("Norm.weight", "Norm.gamma"): old[k] + 1 for k in old})
+    for _ in range(2):
+        assert_same(from_pretrained(folder, dtype=dtype), cls.from_pretrained(folder, dtype=dtype))
+    assert routes(daemon) == ["converted" if dtype else "stored"]
+
+
+@pytest.mark.parametrize(("dtype", "route"), [(None, "stored"), (torch.bfloat16, "published")])
+def test_a_pickled_checkpoint_keeps_its_strides(daemon, folder, dtype, route):
+    cls = make("gpt2", folder)
+    rewrite(folder, lambda old: {k: old[k].t().contiguous().t() for k in old}, "pytorch_model.bin")
+    assert_same(from_pretrained(folder, dtype=dtype), cls.from_pretrained(folder, dtype=dtype))
+    assert routes(daemon) == [route]
+
+
+def test_experts_that_are_stored_fused_are_used_in_place(daemon, folder):
+    cls = make("mixtral", folder, save_original_format=False)
+    assert_same(from_pretrained(folder), cls.from_pretrained(folder))
+    assert routes(daemon) == ["stored"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--backing", "copy"], ["--dtype", "f16"]], ids=str)
+@pytest.mark.parametrize("kind", ["llama", "mixtral"])
+def test_a_loaded_model_goes_by_name(daemon, folder, kind, flags):
+    cls = make(kind, folder)
+    path = daemon.load(folder, "m", *flags)
+    for dtype in (None, torch.bfloat16):
+        assert_same(from_pretrained("m", dtype=dtype), cls.from_pretrained(path, dtype=dtype))
+
+
+def test_a_hub_id_comes_from_the_cache(daemon, folder, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder))
+    repository, commit = folder / "models--org--tiny", "a" * 40
+    make("gpt2", repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    stock = AutoModelForCausalLM.from_pretrained(repository / "snapshots" / commit)
+    daemon.load(repository / "snapshots" / commit, "org/tiny", "--dtype", "f16")
+    for spelling in ("org/tiny", "hf:org/tiny", f"hf:org/tiny@{commit}"):
+        model = from_pretrained(spelling)
+        assert_same(model, stock)
+        assert model.name_or_path == "org/tiny"
+    with pytest.raises(weightd.NotFoundError, match="hf download org/absent"):
+        from_pretrained("org/absent")
+
+
+def test_classes_and_overrides_are_honoured(daemon, folder):
+    cls = make("llama", folder)
+    (folder / "generation_config.json").write_text(json.dumps({"max_new_tokens": 3}))
+    options = {"rms_norm_eps": 0.5, "use_cache": False, "attn_implementation": "eager"}
+    for each in (cls, AutoModelForCausalLM, AutoModel):
+        model = from_pretrained(folder, model_class=each, torch_dtype="bf16", **options)
+        assert_same(model, each.from_pretrained(folder, dtype="bfloat16", **options))
+        assert model.config._attn_implementation == "eager"
+    assert len({each["version"] for each in daemon.status()["models"]}) == 1
+    assert from_pretrained(folder).generate(IDS).shape == (1, IDS.shape[1] + 3)
+
+
+def test_the_key_follows_the_files_and_the_config(daemon, folder):
+    cls = make("mixtral", folder)
+    before = from_pretrained(folder)
+    assert files_behind(from_pretrained(folder, attn_implementation="eager")) == files_behind(
+        before
+    )
+    make("mixtral", folder / "new", seed=1)
+    os.replace(folder / "new/model.safetensors", folder / "model.safetensors")
+    assert_same(from_pretrained(folder), cls.from_pretrained(folder))
+    assert routes(daemon) == ["published"]
+    for options in ({"num_hidden_layers": 1}, {"dtype": torch.bfloat16}):
+        assert_same(from_pretrained(folder, **options), cls.from_pretrained(folder, **options))
+
+
+def test_the_builder_keeps_nothing_and_can_save(daemon, folder):
+    cls = make("mixtral", folder / "first")
+    model = from_pretrained(folder / "first")
+    assert str(folder) not in Path("/proc/self/maps").read_text()
+    model.save_pretrained(folder / "second")
+    assert_same(model, cls.from_pretrained(folder / "second"))
+
+
+@pytest.mark.parametrize("kind", ["llama", "mixtral"])
+def test_what_the_checkpoint_lacks_is_named(daemon, folder, kind):
+    make(kind, folder)
+    classifier = transformers.AutoModelForSequenceClassification
+    with pytest.warns(weightd.NotSharedWarning, match=r"384 bytes .*: score\.weight$"):
+        model = from_pretrained(folder, model_class=classifier, num_labels=3)
+    assert output(model).isfinite().all()
+
+
+def test_mistakes_are_explained_and_load_nothing(daemon, folder):
+    make("llama", folder)
+    for error, text, options in [
+        (weightd.InvalidError, "device_map", {"device_map": "auto"}),
+        (weightd.InvalidError, "subfolder", {"subfolder": "x"}),
+        (weightd.InvalidError, "dtype cannot be", {"dtype": torch.int8}),
+        (weightd.InvalidError, "no model for", {"model_class": transformers.AutoModelForCTC}),
+        (weightd.UnsupportedError, "quantization_config", {"quantization_config": {"bits": 4}}),
+        (TypeError, "model_class", {"model_class": "llama"}),
+    ]:
+        with pytest.raises(error, match=text):
+            from_pretrained(folder, **options)
+    with pytest.raises(weightd.NotFoundError, match=r"config\.json"):
+        from_pretrained(folder / "model.safetensors")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(weightd.BadFileError, match=r"model\.safetensors"):
+        from_pretrained(folder)
+    assert routes(daemon) == []
