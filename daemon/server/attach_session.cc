@@ -241,8 +241,12 @@ catalog::Done<std::string> AttachSession::AttachTo(const v1::AttachRequest& requ
 }
 
 AttachSession::Async<Status> AttachSession::AwaitModel(const v1::AttachRequest& request) {
-  load_outlives_us_ = request.has_load() || catalog_.Find(request.name()).ok();
-  load_ = catalog_.Prepare(request, AttachTo(request));
+  const bool known = catalog_.Find(request.name()).ok();
+  v1::AttachRequest wanted = request;
+  // A load without a source only says which variant a known model must be.
+  if (!known && !request.load().has_source()) wanted.clear_load();
+  load_outlives_us_ = wanted.has_load() || known;
+  load_ = catalog_.Prepare(wanted, AttachTo(request));
   return AwaitAnswer();
 }
 
