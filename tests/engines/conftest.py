@@ -14,7 +14,7 @@ import without_grpc
 sys.modules["harness.rpc"] = without_grpc
 pytest.register_assert_rewrite("harness")
 
-from harness import BUILD, Daemon, host  # noqa: E402
+from harness import BUILD, MIB, Daemon, host  # noqa: E402
 
 # The package as it was built, for this process and its children.
 sys.path.insert(0, str(BUILD / "python"))
@@ -86,3 +86,35 @@ def gpt2():
     except OSError as error:
         pytest.skip(f"{repository} is not cached and could not be downloaded: {error}")
     return Path(paths[0]).parent
+
+
+@pytest.fixture(scope="session")
+def gguf_file():
+    """SmolLM2-135M-Instruct for llama.cpp. Tests that use it are marked `hub`."""
+    import make_gguf
+
+    try:
+        for name in ("config.json", "tokenizer.json", "model.safetensors"):
+            make_gguf.fetch(name)
+    except OSError as error:
+        pytest.skip(f"{make_gguf.REPOSITORY} is not cached and could not be downloaded: {error}")
+    with host.scratch_folder(host.DISK) as path:
+        make_gguf.write_gguf(path / "model.gguf")
+        yield path / "model.gguf"
+
+
+_figures = []
+
+
+@pytest.fixture
+def figures(request):
+    """Takes counts of bytes, for the summary at the end of the run."""
+    return lambda **sizes: _figures.append((request.node.name, sizes))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _figures:
+        terminalreporter.section("figures, in MiB")
+    for test, sizes in _figures:
+        words = (f"{name.replace('_', ' ')} {size / MIB:.1f}" for name, size in sizes.items())
+        terminalreporter.line(f"{test}: {', '.join(words)}")

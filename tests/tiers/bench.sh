@@ -6,6 +6,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 need_packages vmtouch
 python_env
-build release weightd weightctl weightd_worker weightd_probe weightd_header_probe
+# The section `engines` runs when it is named, or when none is.
+options_only='^( --[a-z]+[ =][^ ]+)* ?$'
+if [[ " $* " == *" engines "* || " $*" =~ $options_only ]]; then engines_env; fi
+build release weightd weightctl weightd_worker weightd_probe weightd_header_probe \
+  weightd_convert_probe
 PYTHONPATH=$root/tests:$root/deploy exec python3 -B -m bench \
   --bin-dir "$root/build/release/bin" --data-dir "$(cache_dir)/bench" "$@"

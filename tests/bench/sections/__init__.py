@@ -5,7 +5,7 @@ from collections.abc import Callable
 from demo.daemon import Daemon
 
 from bench.report import Findings
-from bench.sections import attach, clients, cold, headers, idle, latency, scale
+from bench.sections import attach, clients, cold, engines, headers, idle, latency, scale
 from bench.setup import Setup
 
 SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
@@ -16,4 +16,5 @@ SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
     "scale": scale.measure,
     "headers": headers.measure,
     "idle": idle.measure,
+    "engines": engines.measure,
 }
