@@ -54,7 +54,7 @@ Result<std::string> SetConfigDtype(std::string_view config, std::string_view tor
   if (opening != "{") return NotAnObject();
 
   std::string edited;
-  const char* copied_to = config.data();
+  size_t copied = 0;
   bool needs_entry = true;
   bool empty = true;
   std::array<std::string_view, 2> earlier = {"", opening};
@@ -77,15 +77,16 @@ Result<std::string> SetConfigDtype(std::string_view config, std::string_view tor
     if (depth == 1 && (is_dtype || key == R"("_class_name")")) needs_entry = false;
     // In a nested config, null defers to the outer one.
     if (is_dtype && (NamesAFloat(token) || (depth == 1 && token == "null"))) {
-      edited.append(copied_to, token.data()).append(fmt::format(R"("{}")", torch_name));
-      copied_to = token.data() + token.size();
+      const size_t at = token.data() - config.data();
+      edited += fmt::format(R"({}"{}")", config.substr(copied, at - copied), torch_name);
+      copied = at + token.size();
     }
     if (token == "{" || token == "[") ++depth;
     if (token == "}" || token == "]") --depth;
   }
   if (earlier[1] != "}" || !tokens.Next().empty()) return NotAnObject();
 
-  edited.append(copied_to, config.data() + config.size());
+  edited += config.substr(copied);
   if (needs_entry) {
     edited.insert(opening.data() + 1 - config.data(),
                   fmt::format("\n  \"dtype\": \"{}\"{}", torch_name, empty ? "\n" : ","));

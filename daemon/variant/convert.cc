@@ -164,9 +164,9 @@ void ConvertFrom(Float to, const std::byte* in, size_t count, std::byte* out) {
   ConvertRun<From, Float::kBF16>(in, count, out);
 }
 
-}  // namespace
-
-void ConvertOnTarget(Conversion conversion, const std::byte* in, size_t count, std::byte* out) {
+// Unused on a target that FindConverters does not offer.
+[[maybe_unused]] void ConvertOnTarget(Conversion conversion, const std::byte* in, size_t count,
+                                      std::byte* out) {
   switch (conversion.from) {
     case Float::kF64:
       return ConvertFrom<Float::kF64>(conversion.to, in, count, out);
@@ -179,6 +179,7 @@ void ConvertOnTarget(Conversion conversion, const std::byte* in, size_t count, s
   }
 }
 
+}  // namespace
 }  // namespace weightd::variant::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

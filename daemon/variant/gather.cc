@@ -11,11 +11,13 @@ namespace weightd::variant {
 namespace {
 
 // Reading through a gap this wide costs about as much as another read.
-constexpr uint64_t kWidestViewGap = 32 * kKiB;
+constexpr uint64_t kWidestCachedGap = 4 * kKiB;
+constexpr uint64_t kWidestColdGap = 128 * kKiB;
 constexpr uint64_t kTileElements = 4096;
 constexpr size_t kWidestElement = 16;
 
-// The first element of a box: its number in the tensor, and its byte offset in the source.
+// The first element of a box: its number in the tensor, and its byte offset in the source or,
+// once the box is read, in the window.
 struct Corner {
   uint64_t element;
   uint64_t offset;
@@ -47,6 +49,7 @@ class Gatherer {
 
   // Takes the largest box that starts at the next element, until none is left.
   Status Run() {
+    TRY(CacheDenseView());
     for (uint64_t next = slice_.first; next < slice_.end;) {
       size_t outer = 0;
       while (next % numbering_[outer] != 0 || numbering_[outer] > slice_.end - next) ++outer;
@@ -63,6 +66,21 @@ class Gatherer {
   }
 
  private:
+  // Each slice of a transposed matrix takes a little from all over it. A drive is slow at that, so
+  // the first slice brings the whole into the page cache with long reads.
+  Status CacheDenseView() {
+    const uint64_t width = transfer_.source_width;
+    const uint64_t count = transfer_.rows * transfer_.columns;
+    const uint64_t span = *SpannedBytes(transfer_.shape, transfer_.source_strides, width);
+    if (span / width > 2 * count || slice_.end - slice_.first == count) return {};
+    widest_gap_ = kWidestCachedGap;
+    for (uint64_t done = 0; slice_.first == 0 && done < span; done += SourceWindow::kBytes) {
+      const Range next{transfer_.source_offset + done, std::min(span - done, SourceWindow::kBytes)};
+      TRY(window_.Fetch({transfer_.source_file, next}, 0));
+    }
+    return {};
+  }
+
   uint64_t IndexOf(uint64_t element, size_t dimension) const {
     return element / numbering_[dimension] % transfer_.shape[dimension];
   }
@@ -90,11 +108,19 @@ class Gatherer {
       if (box_[i] > 1 && (box_[slowest] == 1 || steps_[i] > steps_[slowest])) slowest = i;
     }
     const uint64_t layer = span - (box_[slowest] - 1) * steps_[slowest];
-    const bool sparse = box_[slowest] > 1 && steps_[slowest] > layer + kWidestViewGap;
-    if (sparse || span > SourceWindow::kBytes) return InHalves(corner, slowest, &Gatherer::ReadBox);
-    fetched_ = TRY(window_.Fetch({transfer_.source_file, {corner.offset, span}}));
-    fetched_offset_ = corner.offset;
-    return CopyBox(corner);
+    const uint64_t step = steps_[slowest];
+    // Layers that lie far apart are read one by one, and put side by side.
+    const bool sparse = box_[slowest] > 1 && step > layer + widest_gap_;
+    const uint64_t reads = sparse ? box_[slowest] : 1;
+    const uint64_t bytes = sparse ? layer : span;
+    if (reads * bytes > SourceWindow::kBytes) return InHalves(corner, slowest, &Gatherer::ReadBox);
+    for (uint64_t i = 0; i < reads; ++i) {
+      TRY(window_.Fetch({transfer_.source_file, {corner.offset + i * step, bytes}}, i * bytes));
+    }
+    steps_[slowest] = sparse ? layer : step;
+    TRY(CopyBox({corner.element, 0}));
+    steps_[slowest] = step;
+    return {};
   }
 
   Status CopyBox(Corner corner) {
@@ -111,7 +137,7 @@ class Gatherer {
       for (uint64_t i = 0; i < count; ++i) CopyRows(Advance(corner, dimension, i), dimension + 1);
       return;
     }
-    const std::byte* in = fetched_ + (corner.offset - fetched_offset_);
+    const std::byte* in = window_.data() + corner.offset;
     if (!rows_are_packed()) {
       Pick(transfer_.source_width, in, steps_.back(), count, row_.data());
       in = row_.data();
@@ -127,8 +153,7 @@ class Gatherer {
   std::vector<uint64_t> numbering_;
   std::vector<uint64_t> steps_;  // The source's strides, in bytes.
   std::vector<uint64_t> box_;    // The size of the box at hand.
-  const std::byte* fetched_ = nullptr;
-  uint64_t fetched_offset_ = 0;
+  uint64_t widest_gap_ = kWidestColdGap;
   std::array<std::byte, kTileElements * kWidestElement> row_;
 };
 

@@ -25,14 +25,12 @@ Result<std::span<const std::byte>> SourceWindow::Stream(memory::Extent wanted, u
       .subspan(wanted.range.offset - held_.range.offset);
 }
 
-Result<const std::byte*> SourceWindow::Fetch(memory::Extent extent) {
+Status SourceWindow::Fetch(memory::Extent extent, uint64_t position) {
   // One extent of a view can take a great many reads.
   if (job_->cancelled) return Fail(Code::kCancelled, "cancelled");
   held_ = {};
-  const std::span<std::byte> buffer = memory_.bytes().first(extent.range.bytes);
-  TRY(RequireAll(extent, source_->file(extent.file).ReadAt(extent.range.offset, buffer)));
-  held_ = extent;
-  return buffer.data();
+  const std::span<std::byte> buffer = memory_.bytes().subspan(position, extent.range.bytes);
+  return RequireAll(extent, source_->file(extent.file).ReadAt(extent.range.offset, buffer));
 }
 
 Status SourceWindow::Scatter(memory::Extent extent, std::span<const std::span<std::byte>> buffers) {

@@ -11,7 +11,7 @@
 namespace weightd::variant {
 
 // One thread's view of the source, which is all the memory that building takes beside the variant.
-// What a call returns is valid until the next. Errors name the file.
+// Errors name the file.
 class SourceWindow {
  public:
   static constexpr uint64_t kBytes = 4 * kMiB;
@@ -19,11 +19,13 @@ class SourceWindow {
   static Result<SourceWindow> Open(memory::FileSupply& source, const memory::Job& job);
 
   // The bytes from the start of `wanted`: all of it, and as many more as are at hand. When it has
-  // to read, it goes on towards `until`, straight from the drive. `wanted` is a few bytes.
+  // to read, it goes on towards `until`, straight from the drive. `wanted` is a few bytes, and
+  // the result is valid until the next call.
   Result<std::span<const std::byte>> Stream(memory::Extent wanted, uint64_t until);
 
-  // At most kBytes, through the page cache: other threads will want the same pages.
-  Result<const std::byte*> Fetch(memory::Extent extent);
+  // Reads to `data() + position`, through the page cache: other threads will want the same pages.
+  Status Fetch(memory::Extent extent, uint64_t position);
+  const std::byte* data() const { return memory_.bytes().data(); }
 
   // Passes the window by, and leaves nothing cached.
   Status Scatter(memory::Extent extent, std::span<const std::span<std::byte>> buffers);

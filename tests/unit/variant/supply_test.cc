@@ -143,7 +143,7 @@ TEST_F(VariantSupplyTest, PackedTensorsThatCrossExtentsAndWindows) {
 
 TEST_F(VariantSupplyTest, LargeViews) {
   Add("F32", {1100, 1200}, {1, 1100});                // Transposed, and wider than the window.
-  Add("F16", {90, 300}, {1, 20'000});                 // With gaps too wide to read through.
+  Add("F16", {300, 80}, {1, 70'000});                 // With gaps too wide to read through.
   Add("BF16", {1500, 800}, {4000, 1});                // Some of the columns.
   Add("F32", {700, 1000}, {0, 1});                    // Expanded.
   Add("F16", {8, 320, 9, 9}, {25920, 1, 2880, 320});  // Channels last.
