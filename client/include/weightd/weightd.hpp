@@ -295,11 +295,11 @@ class Claim {
 
   // Borrows the data, which must stay valid until Publish or GetOrBuild returns.
   void AddTensor(const weightd_new_tensor& tensor) {
-    detail::Check(weightd_add_tensor(get(), &tensor));
+    detail::Check(weightd_add_tensor(claim_.get(), &tensor));
   }
 
   void AddMetadata(const std::string& key, const std::string& value) {
-    detail::Check(weightd_add_metadata(get(), key.c_str(), value.c_str()));
+    detail::Check(weightd_add_metadata(claim_.get(), key.c_str(), value.c_str()));
   }
 
   // Ends the claim, whatever the outcome.
