@@ -38,8 +38,9 @@ need_packages() {
     as_root=(sudo)
   fi
   say "installing ${absent[*]}"
-  "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  # Tiers may run side by side, and apt does not wait for itself.
+  flock /etc/apt "${as_root[@]}" apt-get update -qq >&2
+  flock /etc/apt "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${absent[@]}" >&2
 }
 
@@ -62,8 +63,10 @@ build() {
   shift
   need_packages "${build_packages[@]}"
   say "building $preset"
-  cmake -S "$root" --preset "$preset" --log-level=WARNING >/dev/null &&
-    cmake --build "$root/build/$preset" --parallel "$(job_count)" --target "${@:-all}" >&2
+  local folder=$root/build/$preset
+  mkdir -p "$folder"
+  flock "$folder" cmake -S "$root" --preset "$preset" --log-level=WARNING >/dev/null &&
+    flock "$folder" cmake --build "$folder" --parallel "$(job_count)" --target "${@:-all}" >&2
 }
 
 # Puts a Python that has the packages of tests/requirements.txt first on PATH.

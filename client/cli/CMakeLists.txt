@@ -10,7 +10,6 @@ weightd_layer(weightd_cli
   PUBLIC weightd_base weightd_proto fmt::fmt
   PRIVATE weightd_client weightd_formats weightd_grpc weightd_os weightd_probing weightd_wire
           Threads::Threads)
-target_sources(weightd_os PRIVATE ${PROJECT_SOURCE_DIR}/common/os/linux/new_folder.cc)
 
 add_executable(weightctl main.cc)
 target_link_libraries(weightctl PRIVATE weightd_cli CLI11::CLI11)

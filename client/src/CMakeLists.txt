@@ -4,4 +4,3 @@ weightd_layer(weightd_client_core
   PUBLIC weightd_base weightd_os fmt::fmt-header-only)
 target_include_directories(weightd_client_core PUBLIC ../include)
 target_include_directories(weightd_client_core SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_sources(weightd_os PRIVATE ${PROJECT_SOURCE_DIR}/common/os/linux/hang_up.cc)

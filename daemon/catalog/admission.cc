@@ -22,24 +22,25 @@ Status RequireFit(const Demand& demand, const Room& room) {
   const std::string needs =
       fmt::format("{} {}", demand.copy ? "a copy needs" : "its hot or pinned part needs",
                   FormatSize(demand.required_bytes));
-  const std::string_view less =
-      demand.copy ? "use --backing map, which serves a model of any size" : "guarantee less";
+  std::string_view less =
+      demand.copy ? "use --backing map, which serves a model of any size, " : "guarantee less, ";
+  if (!demand.mappable) less = "";
   const uint64_t unused = SubtractOrZero(room.budget_bytes, room.charged_bytes);
   if (demand.required_bytes > unused) {
     return Fail(Code::kNoRoom,
-                "{}, but only {} of the {} budget can be freed for it; {}, unload a model, raise "
-                "its --priority, or start weightd with a larger --budget",
+                "{}, but only {} of the {} budget can be freed for it; {}unload a model, "
+                "give this one a higher priority, or start weightd with a larger --budget",
                 needs, FormatSize(unused), FormatSize(room.budget_bytes), less);
   }
   if (demand.copy && demand.required_bytes > room.store_bytes) {
     return Fail(Code::kNoRoom,
-                "{}, but the store has room for {}; use --backing map, or a larger tmpfs "
+                "{}, but the store has room for {}; {}unload a copy, or give it a larger tmpfs "
                 "(--store-dir, or --shm-size for a container)",
-                needs, FormatSize(room.store_bytes));
+                needs, FormatSize(room.store_bytes), less);
   }
   if (demand.required_bytes > room.memory_bytes) {
     return Fail(Code::kNoRoom,
-                "{}, but the host or the daemon's cgroup has {} of memory to spare; {}, free some "
+                "{}, but the host or the daemon's cgroup has {} of memory to spare; {}free some "
                 "memory, or raise the cgroup's limit",
                 needs, FormatSize(room.memory_bytes), less);
   }

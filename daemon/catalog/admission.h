@@ -27,6 +27,7 @@ struct Demand {
   uint64_t wanted_bytes = 0;    // All of it.
   int32_t priority = 0;
   bool guarantee = false;  // What it requires comes before segments of any priority.
+  bool mappable = true;    // Mapping would serve the same bytes, which a refusal can then suggest.
 };
 
 // A version that holds memory now.

@@ -17,10 +17,9 @@ std::string Describe(const os::Peer& peer) {
 }
 
 // Serving other numbers than were asked for would go unnoticed, unlike another backing.
-Status RequireVariant(const std::string& name, const Result<Model*>& model,
-                      Result<variant::Options> asked) {
-  const variant::Options wanted = TRY(std::move(asked));
-  if (!model.ok() || !wanted.any() || (*model)->origin.variant == wanted) return {};
+Status RequireVariant(std::string_view name, const Model& model, const v1::AttachRequest& request) {
+  const variant::Options wanted = TRY(VariantOf(request.load()));
+  if (request.has_key() || !wanted.any() || model.origin.variant == wanted) return {};
   return Fail(Code::kConflict, "{} was not loaded with {}; use another name for that variant",
               Quoted(name), variant::Describe(wanted));
 }
@@ -49,7 +48,10 @@ Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
 Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done) {
   const Result<Model*> model = context_.inventory.FindModel(request.name());
   const Result<variant::Options> variant = VariantOf(request.load());
-  if (const Status fits = RequireVariant(request.name(), model, variant); !fits.ok()) {
+  Status fits = variant.ok() ? Status() : variant.error();
+  if (model.ok())
+    fits = RequireVariant(request.name(), **model, request);  // Before it is warmed in vain.
+  if (!fits.ok()) {
     done(fits.error());
     return 0;
   }
@@ -195,6 +197,7 @@ Result<Snapshot> Catalog::Find(std::string_view name) {
 Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer,
                                    const v1::AttachRequest& request) {
   const Model& model = *TRY(FindWarm(name));
+  TRY(RequireVariant(name, model, request));
   Version& version = *model.version;
   if (const std::optional<std::string> file = FindOverwritten(*version.content, true)) {
     patrol_.ReportOverwritten(version, *file);

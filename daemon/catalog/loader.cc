@@ -177,6 +177,7 @@ void Loader::Admit(Request& request, Inspection inspection) {
   const SourceFacts& facts = inspection.facts;
   const int32_t priority = request.origin.request.priority();
   Demand demand{true, facts.copied_bytes, facts.copied_bytes, priority};
+  demand.mappable = !facts.option_needing_copy && !request.origin.key;
   if (!version->is_copy()) {
     const memory::Layout layout = memory::LayoutOf(request.origin.files);
     demand = {false, BytesOf(GuaranteedSegments(request.origin, layout), layout),

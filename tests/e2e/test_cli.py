@@ -27,7 +27,7 @@ from harness import (
 
 COMMANDS = ["load", "unload", "status", "tensors", "metadata", "cat", "path", "watch"]
 COMMANDS += ["inspect", "stats", "verify", "top", "prefetch", "evict", "pin", "unpin", "segments"]
-COMMANDS += ["move", "probe"]
+COMMANDS += ["move", "probe", "export", "who"]
 TENSORS = {
     "embed": tensor(3, 4, dtype="BF16"),
     "layer.0": tensor(3 * MIB + 5),

@@ -266,6 +266,19 @@ TEST_F(CatalogTest, AnOverwrittenFileThatIsRestoredIsServedAgain) {
   EXPECT_THAT(catalog_.Attach("a", {}), IsOk());
 }
 
+TEST_F(CatalogTest, AnAttachThatJoinsALoadNeverGetsAnotherVariant) {
+  v1::AttachRequest request;
+  *request.mutable_load() = Source("a");
+  request.mutable_load()->set_dtype("bf16");
+  scheduler_.Hold(Lane::kBulk);
+  Load(Source("a", "a"));
+  const auto joined = Prepare("a", request.load());
+  scheduler_.Resume(Lane::kBulk);
+
+  EXPECT_THAT(catalog_.Attach(Must(*joined), {}, request),
+              FailsWith(Code::kConflict, "--dtype bf16"));
+}
+
 TEST_F(CatalogTest, NamesThatDifferGetPathsThatDiffer) {
   std::set<std::string> paths;
   for (const char* name : {"org/name", "org+name", "org%2Bname", ".hidden", ".new-link"}) {
