@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import safetensors
 from harness import DTYPE_BITS, ROOT, Tensor, tensor, wait_until, write_model, write_shards
-from harness.python import import_weightd
+from harness.python import frozen, import_weightd
 
 weightd = import_weightd()
 
@@ -259,7 +259,7 @@ def test_prefetch_takes_names_globs_and_lists(path):
 
 def test_a_timeout_leaves_nothing_attached(daemon, path):
     daemon.load(path, "m")
-    with daemon.paused(), pytest.raises(TimeoutError, match="timed out after 50 ms"):
+    with frozen(daemon), pytest.raises(TimeoutError, match="timed out after 50 ms"):
         weightd.open("m", timeout=0.05)
     wait_until(lambda: not daemon.model("m").clients, "no lease is left")
 

@@ -104,6 +104,6 @@ class Tensor:
 
     def _view(self, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
         if self.raw.size == 0:
-            return self.raw.view(dtype).reshape(self.shape)
+            return np.empty(self.shape, dtype)
         steps = [stride * dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, dtype, self.raw, strides=steps)
