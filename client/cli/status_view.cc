@@ -132,8 +132,10 @@ std::string FactTable(const v1::Model& model) {
   table.Add({"Kept", share(model.kept_bytes())});
   table.Add({"Resident", MarkEstimate(share(model.resident_bytes()), model.resident_estimated())});
   table.Add({"Locked", share(model.locked_bytes())});
+  const bool library_only = model.huge_page_bytes() > 0 && !model.path_gets_huge_pages();
   table.Add({"Huge pages",
-             fmt::format("{} ({})", FormatSize(model.huge_page_bytes()), HugePercent(model))});
+             fmt::format("{} ({}){}", FormatSize(model.huge_page_bytes()), HugePercent(model),
+                         library_only ? ", but not by path: its tmpfs lacks huge=always" : "")});
   AddPlacementFacts(model, table);
   table.Add({"Clients", std::to_string(model.clients_size())});
   table.Add({"Idle", Idleness(model)});

@@ -13,6 +13,9 @@ namespace weightd::os {
 // Whether reading `address` would go ahead without a fault.
 Result<bool> IsMapped(const std::byte* address);
 
+// Whether a plain mapping of `file` gets an address at which the kernel can use huge pages.
+bool IsAlignedUnaided(const File& file);
+
 // How much of `mappings` is mapped through huge pages. Walks every page table of the process.
 Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings);
 

@@ -19,9 +19,17 @@ std::string Describe(const os::Peer& peer) {
 // Serving other numbers than were asked for would go unnoticed, unlike another backing.
 Status RequireVariant(std::string_view name, const Model& model, const v1::AttachRequest& request) {
   const variant::Options wanted = TRY(VariantOf(request.load()));
-  if (request.has_key() || !wanted.any() || model.origin.variant == wanted) return {};
-  return Fail(Code::kConflict, "{} was not loaded with {}; use another name for that variant",
-              Quoted(name), variant::Describe(wanted));
+  const variant::Options& served = model.origin.variant;
+  if (request.has_key() || served == wanted) return {};
+  if (wanted.any()) {
+    return Fail(Code::kConflict, "{} was not loaded with {}; use another name for that variant",
+                Quoted(name), variant::Describe(wanted));
+  }
+  if (!request.load().has_source() || served.repack) return {};
+  return Fail(
+      Code::kConflict,
+      "{} was loaded with {}; ask for that too, or use another name for the source as it is stored",
+      Quoted(name), variant::Describe(served));
 }
 
 }  // namespace

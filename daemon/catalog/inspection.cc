@@ -135,6 +135,10 @@ Result<Inspection> Inspect(const v1::LoadRequest& request, const fs::path& store
   for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
     for (const formats::SourceFile& file : *files) copied += file.part.name + Describe(file);
   }
+  // A variant under its source's name would be mistaken for it.
+  inspection.default_name = checkpoint.default_name;
+  if (!options.dtype.empty()) inspection.default_name += "-" + Lowercase(options.dtype);
+  if (options.pad_rows) inspection.default_name += "-padded";
   inspection.mapped_id = Digest(mapped);
   inspection.copied_id = Digest(copied);
   if (options.any()) {

@@ -23,6 +23,7 @@ struct Inspection {
   std::string mapped_id;
   std::string copied_id;
   Origin origin;
+  std::string default_name;
 
   const formats::Checkpoint& served() const {
     return supply ? supply->checkpoint() : source.checkpoint;

@@ -119,8 +119,8 @@ Status Loader::Join(Request& request, Inspection inspection) {
   request.origin = inspection.origin;
   const v1::LoadRequest& load = request.origin.request;
   if (request.name.empty()) {
-    TRY(CheckModelName(inspection.served().default_name));
-    request.name = inspection.served().default_name;
+    TRY(CheckModelName(inspection.default_name));
+    request.name = inspection.default_name;
   }
   SourceFacts& facts = inspection.facts;
   facts.already_copied = !inventory.VersionsOf(inspection.copied_id).empty();

@@ -120,6 +120,7 @@ class Drafter {
     out.set_state(v1::Model::STATE_SERVING);
     out.set_kept_bytes(version.charged_bytes);
     out.set_huge_page_bytes(version.huge_bytes);
+    out.set_path_gets_huge_pages(version.content->resident.path_gets_huge_pages);
     out.set_idle_seconds(version.leases.empty() ? SecondsSince(version.last_used) : 0);
     for (const Note& note : version.content->resident.notes) Add(note, out);
 

@@ -24,9 +24,24 @@ Status FileSupply::Read(Extent extent, std::byte* into, const Job& /*job*/) {
               PathOf(source));
 }
 
+bool FileSupply::IsCached(Extent extent) {
+  const uint64_t bytes = Describe(extent.file).identity.bytes;
+  std::unique_lock lock(mutex_);
+  const auto [entry, added] = for_asking_.try_emplace(extent.file);
+  if (added && os::IsResidencyVisible(file(extent.file), bytes)) {
+    Result<os::Mapping> mapping = os::Mapping::Map(file(extent.file), bytes, os::Access::kRead);
+    if (mapping.ok()) entry->second = *std::move(mapping);
+  }
+  lock.unlock();
+  if (!extent.range.FitsIn(entry->second.size())) return false;
+  const Result<uint64_t> cached = entry->second.ResidentBytes(extent.range);
+  return cached.ok() && *cached == extent.range.bytes;
+}
+
 Result<size_t> FileSupply::ReadSome(Extent extent, std::byte* into) {
   const os::File& source = file(extent.file);
   const Range range = extent.range;
+  if (IsCached(extent)) return source.ReadAt(range.offset, {into, range.bytes});
   // A handle for each read costs microseconds, and saves keeping a second one for every shard.
   Result<size_t> direct = [&]() -> Result<size_t> {
     return TRY(source.ReopenDirect())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -10,8 +11,8 @@
 
 namespace weightd::memory {
 
-// A source's files as they are: straight from the drive where it can, and through the page cache
-// where it must. Leaves none of them cached.
+// A source's files as they are: from the page cache what is there, and the rest straight from the
+// drive where it can. Leaves none of them cached.
 class FileSupply final : public Supply {
  public:
   explicit FileSupply(formats::OpenCheckpoint source);
@@ -26,10 +27,12 @@ class FileSupply final : public Supply {
 
  private:
   const formats::SourceFile& Describe(uint32_t index) const;
+  bool IsCached(Extent extent);
   Result<size_t> ReadSome(Extent extent, std::byte* into);
 
   formats::OpenCheckpoint source_;
   std::mutex mutex_;
+  std::map<uint32_t, os::Mapping> for_asking_;  // Empty where the kernel would not answer.
   std::optional<std::string> buffered_because_;
 };
 

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "common/os/page_table.h"
 #include "common/os/process.h"
 #include "daemon/memory/file_supply.h"
 #include "daemon/memory/huge_warmer.h"
@@ -40,6 +41,8 @@ std::optional<uint64_t> MeasureHugePages(Resident& resident) {
   resident.huge_bytes = huge.ok() ? *huge : 0;
   const uint64_t capacity = resident.image->HugeCapacity();
   resident.gets_huge_pages = resident.huge_bytes > 0 || capacity == 0;
+  resident.path_gets_huge_pages =
+      resident.huge_bytes > 0 && os::IsAlignedUnaided(resident.image->files().front().file);
   const uint64_t small = SubtractOrZero(capacity, resident.huge_bytes);
   return small > capacity / 20 ? std::optional(small) : std::nullopt;
 }

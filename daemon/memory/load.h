@@ -22,8 +22,9 @@ struct Resident {
   std::unique_ptr<Image> image;
   uint64_t huge_bytes = 0;
   bool gets_huge_pages = true;  // Until warming shows otherwise.
-  std::vector<size_t> kept;     // The segments that were warmed, and locked if that was allowed.
-  std::vector<Note> notes;      // What was not to be had, and how to get it.
+  bool path_gets_huge_pages = false;
+  std::vector<size_t> kept;  // The segments that were warmed, and locked if that was allowed.
+  std::vector<Note> notes;   // What was not to be had, and how to get it.
 };
 
 struct LoadOrder {

@@ -51,6 +51,17 @@ def test_clients_get_huge_pages(daemon, source, backing, prepare):
     assert holder.digests() == digests(TENSORS)
 
 
+def test_status_says_whether_a_plain_mapping_gets_huge_pages(daemon, source, backing):
+    model = daemon.load(source, backing=backing)
+    path = Path(model.path)
+    with path.open("rb") as file:
+        # Two, since one may be aligned by chance.
+        mappings = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) for _ in range(2)]
+    for mapping in mappings:
+        mapping[::MIB]
+    assert model.path_gets_huge_pages == (host.huge_mapped(os.getpid(), path) >= 2 * SIZE)
+
+
 def test_status_admits_to_small_pages(daemon, source):
     host.cache_on_small_pages(source)
     with source.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as engine:

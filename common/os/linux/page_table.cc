@@ -1,8 +1,10 @@
 #include "common/os/page_table.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <map>
 
@@ -18,6 +20,20 @@ Result<bool> IsMapped(const std::byte* address) {
     return SystemError("read /proc/self/pagemap");
   }
   return entry >> 63 != 0;
+}
+
+bool IsAlignedUnaided(const File& file) {
+  // Two of this size, side by side, cannot both be aligned by chance.
+  const size_t bytes = 2 * kHugePageBytes + PageBytes();
+  std::array<void*, 2> trials{};
+  for (void*& trial : trials)
+    trial = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.handle().get(), 0);
+  bool aligned = true;
+  for (void* trial : trials) {
+    aligned &= reinterpret_cast<uintptr_t>(trial) % kHugePageBytes == 0;
+    if (trial != MAP_FAILED) munmap(trial, bytes);
+  }
+  return aligned;
 }
 
 Result<uint64_t> HugeMappedBytes(std::span<const Mapping* const> mappings) {

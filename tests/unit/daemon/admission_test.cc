@@ -118,7 +118,7 @@ TEST(Admit, SegmentsInUseYieldToAHigherPriorityAnEqualCopyOrAnyGuarantee) {
   EXPECT_EQ(Must(AdmitAmong(Map(kGiB, 1), tenants)).displace_bytes, kGiB);
   EXPECT_EQ(Must(AdmitAmong(Map(kGiB, 0), tenants)).bytes, 0U);
   EXPECT_EQ(Must(AdmitAmong(Copy(kGiB, 0), tenants)).displace_bytes, kGiB);
-  EXPECT_THAT(AdmitAmong(Copy(kGiB, -1), tenants), FailsWith(Code::kNoRoom, "--priority"));
+  EXPECT_THAT(AdmitAmong(Copy(kGiB, -1), tenants), FailsWith(Code::kNoRoom, "a higher priority"));
   EXPECT_EQ(Must(AdmitAmong(Map(4 * kGiB, -1, kGiB), tenants)).displace_bytes, kGiB);
 }
 

@@ -279,6 +279,16 @@ TEST_F(CatalogTest, AnAttachThatJoinsALoadNeverGetsAnotherVariant) {
               FailsWith(Code::kConflict, "--dtype bf16"));
 }
 
+TEST_F(CatalogTest, AVariantIsNeverMistakenForItsSource) {
+  WriteFile(sources_ / "f.safetensors", Safetensors({{"w", "F32", {4}, Pattern(16)}}));
+  v1::LoadRequest converted = Source("f");
+  converted.set_dtype("bf16");
+
+  EXPECT_EQ(Must(*Prepare("", converted)), "f-bf16");
+  EXPECT_THAT(*Prepare("f-bf16"), IsOk());
+  EXPECT_THAT(*Prepare("f-bf16", Source("f")), FailsWith(Code::kConflict, "--dtype bf16"));
+}
+
 TEST_F(CatalogTest, NamesThatDifferGetPathsThatDiffer) {
   std::set<std::string> paths;
   for (const char* name : {"org/name", "org+name", "org%2Bname", ".hidden", ".new-link"}) {
