@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import pickle
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import safetensors
 from harness import DTYPE_BITS, ROOT, Tensor, tensor, wait_until, write_model, write_shards
-from harness.python import frozen, import_weightd
+from harness.python import import_weightd
 
 weightd = import_weightd()
 
@@ -189,6 +190,50 @@ def test_load_file_takes_a_relative_path_a_shard_or_a_name(daemon, folder, monke
     }
 
 
+def test_a_variant_is_named_after_its_source_and_never_passes_for_it(daemon, folder):
+    path = write_model(folder / "m.safetensors", {"w": tensor(16, 256, dtype="F32")})
+    names = [weightd.open(path, **each).name for each in ({"dtype": "bf16"}, {"pad_rows": True})]
+    assert names == ["m-bf16", "m-padded"]
+    assert weightd.open(path).tensor("w").dtype == "F32"
+    assert weightd.open("m-bf16").tensor("w").dtype == "BF16"
+    with pytest.raises(weightd.ConflictError, match="m-bf16"):
+        weightd.open("m-bf16", source=path)
+
+
+def write_named_shards(folder, names):
+    """Each holds one tensor, which has the file's name."""
+    for name in names:
+        write_model(folder / name, {name: tensor(4, dtype="F32")})
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {name: name for name in names}}))
+    return index
+
+
+@pytest.mark.parametrize("pattern", ["model-{:05}-of-00002", "model-{}-of-2"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_load_file_converts_one_shard(daemon, folder, pattern, first):
+    names = [pattern.format(number) + ".safetensors" for number in (first, first + 1)]
+    index = write_named_shards(folder, names)
+    for name in names:
+        loaded = weightd.numpy.load_file(folder / name, dtype="f16")
+        assert {key: each.dtype for key, each in loaded.items()} == {name: np.float16}
+    assert list(weightd.numpy.load_file(index, dtype="f16")) == names
+
+
+def test_load_file_refuses_to_convert_a_shard_with_no_number(daemon, folder):
+    write_named_shards(folder, ["a.safetensors", "b.safetensors"])
+    assert list(weightd.numpy.load_file(folder / "b.safetensors")) == ["b.safetensors"]
+    with pytest.raises(weightd.UnsupportedError, match="give the folder"):
+        weightd.numpy.load_file(folder / "b.safetensors", dtype="f16")
+
+
+def test_a_paused_daemon_has_no_running_thread(daemon):
+    for _ in range(20):
+        with daemon.paused():
+            threads = Path(f"/proc/{daemon.pid}/task").glob("*/status")
+            assert all("State:\tT" in status.read_text() for status in threads)
+
+
 def test_a_path_object_is_never_a_name(daemon, path, monkeypatch):
     daemon.load(write_model(path.with_name("other"), {"other": tensor(1)}), path.name)
     monkeypatch.chdir(path.parent)
@@ -259,7 +304,7 @@ def test_prefetch_takes_names_globs_and_lists(path):
 
 def test_a_timeout_leaves_nothing_attached(daemon, path):
     daemon.load(path, "m")
-    with frozen(daemon), pytest.raises(TimeoutError, match="timed out after 50 ms"):
+    with daemon.paused(), pytest.raises(TimeoutError, match="timed out after 50 ms"):
         weightd.open("m", timeout=0.05)
     wait_until(lambda: not daemon.model("m").clients, "no lease is left")
 

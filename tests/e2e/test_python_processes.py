@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from harness import tensor, wait_until, write_model
-from harness.python import finish, frozen, import_weightd, run_python, start_python
+from harness.python import finish, import_weightd, run_python, start_python
 
 import_weightd()
 
@@ -116,7 +116,7 @@ def test_ctrl_c_ends_a_wait_for_a_stopped_daemon(loaded, call):
     """
     with start_python(loaded, code) as process:
         assert process.stdout.readline() == "attached\n"
-        with frozen(loaded):
+        with loaded.paused():
             print(file=process.stdin, flush=True)
             assert process.stdout.readline() == "waiting\n"
             process.send_signal(signal.SIGINT)
@@ -147,7 +147,7 @@ def test_an_interrupted_wait_keeps_no_turn_or_lease(loaded):
     """
     with start_python(loaded, code) as process:
         assert process.stdout.readline() == "ready\n"
-        with frozen(loaded):
+        with loaded.paused():
             print(file=process.stdin, flush=True)
             assert process.stdout.readline() == "2\n"
         assert process.stdout.readline() == "a\n"

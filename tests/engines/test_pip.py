@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import uuid
 import zipfile
 
 import pytest
@@ -23,6 +24,8 @@ def run(*command, check=True, **variables):
 
 
 def pip(*arguments, python=sys.executable, **options):
+    # A new build folder each time, but inside the source, where ccache sees only relative paths.
+    options["SKBUILD_BUILD_DIR"] = f"build/{uuid.uuid4().hex}"
     return run(sys.executable, "-m", "pip", "--python", python, *arguments, **options)
 
 

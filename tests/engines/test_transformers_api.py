@@ -11,7 +11,7 @@ import torch
 import transformers
 import weightd
 from transformers import AutoModel, AutoModelForCausalLM
-from weightd.transformers import _planning, from_pretrained
+from weightd.transformers import _checkpoint, _planning, from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("error::weightd.NotSharedWarning")
 
@@ -176,6 +176,107 @@ def test_the_key_follows_the_files_and_the_config(daemon, folder):
     assert routes(daemon) == ["published"]
     for options in ({"num_hidden_layers": 1}, {"dtype": torch.bfloat16}):
         assert_same(from_pretrained(folder, **options), cls.from_pretrained(folder, **options))
+
+
+def after(monkeypatch, module, name, action):
+    """Runs `action` once, when the function next returns."""
+    original = getattr(module, name)
+
+    def wrapped(*arguments):
+        monkeypatch.setattr(module, name, original)
+        result = original(*arguments)
+        action()
+        return result
+
+    monkeypatch.setattr(module, name, wrapped)
+
+
+def replace_weights(kind, folder):
+    make(kind, folder.with_name("new"), seed=1)
+    os.replace(folder.with_name("new") / "model.safetensors", folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("mixtral", None), ("llama", torch.bfloat16)])
+def test_a_name_is_built_from_the_attached_version(daemon, folder, monkeypatch, kind, dtype):
+    source = folder / "source"
+    cls = make(kind, source)
+    old = cls.from_pretrained(source, dtype=dtype)
+    daemon.load(source, "m", "--backing", "map")
+    after(monkeypatch, _checkpoint, "open_if_loaded", lambda: replace_weights(kind, source))
+    assert_same(from_pretrained("m", dtype=dtype), old)
+    new = cls.from_pretrained(source, dtype=dtype)
+    assert_same(from_pretrained(source, dtype=dtype), new)
+    daemon.load(source, "m", "--backing", "map")
+    assert_same(from_pretrained("m", dtype=dtype), new)
+    assert len(routes(daemon)) == 3  # The model, and a result for each way to ask for it.
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("mixtral", None), ("llama", torch.bfloat16)])
+def test_files_that_change_during_a_load_are_refused(daemon, folder, monkeypatch, kind, dtype):
+    source = folder / "source"
+    cls = make(kind, source)
+    after(monkeypatch, _planning, "plan", lambda: replace_weights(kind, source))
+    with pytest.raises(weightd.ConflictError, match="changed while it loaded"):
+        from_pretrained(source, dtype=dtype)
+    assert "published" not in routes(daemon)
+    assert_same(from_pretrained(source, dtype=dtype), cls.from_pretrained(source, dtype=dtype))
+
+
+def test_a_config_with_no_dtype_takes_the_first_by_name(daemon, folder):
+    cls = make("llama", folder)
+    rewrite(folder, lambda old: {k: old[k] if "norm" in k else old[k].bfloat16() for k in old})
+    config = json.loads((folder / "config.json").read_text())
+    del config["dtype"]
+    (folder / "config.json").write_text(json.dumps(config))
+    stock = cls.from_pretrained(folder)
+    assert stock.dtype == torch.bfloat16
+    daemon.load(folder, "m")
+    for spelling in (folder, "m"):
+        assert_same(from_pretrained(spelling), stock)
+
+
+def test_a_folder_and_a_namesake_must_agree(daemon, folder, monkeypatch, backing):
+    cls = make("llama", folder / "a")
+    make("llama", folder / "b", seed=1)
+    monkeypatch.chdir(folder)
+    daemon.load(folder / "a", "a", "--backing", backing)
+    assert_same(from_pretrained("a"), cls.from_pretrained("a"))
+    daemon.load(folder / "b", "a", "--backing", backing)
+    with pytest.raises(weightd.ConflictError, match=r"'\./a' for the folder; .* model, give 'a'"):
+        from_pretrained("a")
+    assert_same(from_pretrained("./a"), cls.from_pretrained("a"))
+    monkeypatch.chdir(folder / "b")
+    assert_same(from_pretrained("a"), cls.from_pretrained(folder / "b"))
+
+
+def test_builds_do_not_pile_up(daemon, folder, monkeypatch):
+    def only_build():
+        (model,) = daemon.status()["models"]
+        return model["key"]
+
+    first, second = (folder / "models--org--tiny/snapshots" / (each * 40) for each in "ab")
+    cls = make("mixtral", first)
+    make("mixtral", second, seed=1)
+    from_pretrained(first)
+    keys = {only_build()}
+    options = {"use_cache": False, "return_dict": False, "output_hidden_states": True}
+    model = from_pretrained(first, model_class=cls, **options)
+    assert {key: getattr(model.config, key) for key in options} == options
+    assert not model.generation_config.use_cache
+    assert only_build() in keys
+    assert_same(from_pretrained(second), cls.from_pretrained(second))
+    keys.add(only_build())
+    monkeypatch.setattr(weightd, "__version__", "99.0.0")
+    from_pretrained(second)
+    assert len(keys | {only_build()}) == 3
+
+
+def test_an_adapter_is_refused(daemon, folder):
+    make("llama", folder)
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
+    with pytest.raises(weightd.UnsupportedError, match=r"adapter_config\.json"):
+        from_pretrained(folder)
+    assert routes(daemon) == []
 
 
 def test_the_builder_keeps_nothing_and_can_save(daemon, folder):

@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from weightd import _abi, _options
 from weightd._abi import library
 from weightd._attachment import Attachment
-from weightd._errors import ConflictError, InvalidError
+from weightd._errors import ConflictError, InvalidError, UnsupportedError
 from weightd._options import OnProgress, Path
 from weightd._tensor import Tensor
 from weightd._waiting import Waiter
@@ -170,7 +171,8 @@ def open(
             "~", "hf:org/name" or "ollama:name".
         framework: "np" or "pt": what `get_tensor` and slices give.
         device: Only "cpu".
-        source: What to load under the name `model`, if no model has it.
+        source: What to load under the name `model`, if no model has it. If another variant has
+            it, that is a ConflictError.
         variant, backing, dtype, pad_rows, repack, numa: For a load, as `weightctl load` has them.
         node: The NUMA node whose replica to take, instead of the nearest.
         timeout: Seconds to wait at most. The load goes on afterwards.
@@ -210,7 +212,29 @@ def load_file(filename: Path, framework: str, device: object, **options: Any) ->
         os.path.abspath(path) if is_file else filename, framework, device, **options
     ) as model:
         files, shard = model._attached().file_names, os.path.basename(path)
-        return model._views(files.index(shard) if is_file and shard in files else None)
+        if not is_file or len(files) == 1 or shard.endswith(".json"):
+            return model._views()
+        # A variant numbers its files afresh, so one may have the name of another shard.
+        is_variant = options.get("dtype") is not None or any(
+            options.get(each) for each in ("pad_rows", "repack")
+        )
+        if shard in files and not is_variant:
+            return model._views(files.index(shard))
+        return model._views(_position_of(os.path.abspath(path), len(files)))
+
+
+def _position_of(path: str, count: int) -> int:
+    """Among `count` numbered shards, whose order a variant keeps."""
+    folder, shard = os.path.split(path)
+    if parts := re.fullmatch(r"(.*\D|)(\d+)(-of-\d+.*)", shard):
+        pattern = rf"{re.escape(parts[1])}\d{{{len(parts[2])}}}{re.escape(parts[3])}"
+        shards = sorted(name for name in os.listdir(folder) if re.fullmatch(pattern, name))
+        if len(shards) == count:
+            return shards.index(shard)
+    raise UnsupportedError(
+        f"{path} is one of {count} files that are not numbered as shards, so its tensors cannot be "
+        "told from the others'; give the folder to get them all"
+    )
 
 
 def _attach_again(

@@ -97,6 +97,9 @@ class Daemon:
         assert process, "the daemon is not running"
         process.send_signal(signal.SIGSTOP)
         try:
+            # A request can outrun the signal. The kernel reports a stop once every thread has.
+            flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+            wait_until(lambda: os.waitid(os.P_PID, process.pid, flags), "the daemon has stopped")
             yield
         finally:
             process.send_signal(signal.SIGCONT)

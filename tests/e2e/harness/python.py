@@ -7,13 +7,12 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 from harness.daemon import Daemon
-from harness.programs import BUILD, TIMEOUT, wait_until
+from harness.programs import BUILD, TIMEOUT
 
 
 def import_weightd() -> Any:
@@ -53,16 +52,3 @@ def finish(process: subprocess.Popen[str]) -> str:
 def run_python(daemon: Daemon, code: str, *arguments: object) -> str:
     with start_python(daemon, code, *arguments) as process:
         return finish(process)
-
-
-@contextlib.contextmanager
-def frozen(daemon: Daemon) -> Iterator[None]:
-    """Daemon.paused, once it has taken effect: an attach can outrun the signal."""
-
-    def stopped() -> bool:
-        threads = Path(f"/proc/{daemon.pid}/task").glob("*/status")
-        return all("State:\tT" in status.read_text() for status in threads)
-
-    with daemon.paused():
-        wait_until(stopped, "the daemon has stopped")
-        yield

@@ -48,6 +48,7 @@ def from_pretrained(
         model, checkpoint, recipe, names, reach
     )
     with shared:
+        checkpoint.require_unchanged()
         _assembly.fill(model, shared, placement, checkpoint, recipe)
         _sharing.check(model, shared, placement)
     return model
@@ -58,11 +59,10 @@ class _Names:
 
     def __init__(self, checkpoint: _checkpoint.Checkpoint, recipe: _recipe.Recipe) -> None:
         versions = (weightd.__version__, transformers.__version__, torch.__version__)
-        request = (checkpoint.location, recipe.identity(), versions)
-        config = {**recipe.config.to_dict(), "_name_or_path": None, "_commit_hash": None}
-        self.key = _digest(request, checkpoint.identity(), config)
+        request = (checkpoint.location, recipe.identity())
+        self.key = _digest(request, checkpoint.identity(), recipe.config_identity(), versions)
         stem = f"{checkpoint.label}.{name_dtype(recipe.dtype)}"
-        # This outlasts a change to the files, so that the new build replaces the old.
+        # This outlasts new files and libraries, so that the new build replaces the old.
         self.published = f"{stem}.built-{_digest(request)[:12]}"
         # That a model has this name proves that an earlier worker found it fit to use as it is.
         self.variant = f"{stem}.{self.key[:12]}"
@@ -96,7 +96,7 @@ def _share(
     plan = _planning.plan(model, checkpoint.stored, recipe.dtype)
     if plan and not plan.converts:
         return checkpoint.attached or weightd.open(checkpoint.folder, "pt", **reach), plan.placement
-    if plan and checkpoint.is_loadable:
+    if plan and not checkpoint.attached:
         by_name = plan.placement == _planning.place_by_name(model, checkpoint.stored)
         name = names.variant if by_name else names.variant_to_rename
         variant = weightd.open(name, "pt", source=checkpoint.folder, dtype=recipe.dtype, **reach)

@@ -26,6 +26,7 @@ def get_or_build(
         nonlocal built
         built = True
         tensors, placement = _take_apart(*_load_privately(checkpoint, recipe))
+        checkpoint.require_unchanged()
         return tensors, {"format": "pt", _KEY: key, _PLACEMENT: json.dumps(placement._asdict())}
 
     published = weightd.get_or_build(name, key, build, "pt", **reach)

@@ -14,7 +14,13 @@ from transformers.utils.hub import cached_file
 import weightd
 from weightd import _options
 from weightd._dtypes import DTYPES
-from weightd._errors import BadFileError, InvalidError, NotFoundError, UnsupportedError
+from weightd._errors import (
+    BadFileError,
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    UnsupportedError,
+)
 from weightd._options import Reach, name_dtype
 
 # In transformers' order of preference, which is also the daemon's.
@@ -32,13 +38,26 @@ class Stored(NamedTuple):
     contiguous: bool
 
 
+class _Stamp(NamedTuple):
+    content: tuple[str, int, int, int, int]
+    changed_ns: int  # Shows a file that was moved away and back, but also moves with a chmod.
+
+
 class Checkpoint:
-    """`attached` is set if the user gave the daemon's name for it."""
+    """`attached` is set if the user gave the daemon's name for it.
+
+    The weights then come from that version alone: the folder may hold newer ones.
+    """
 
     def __init__(self, given: str, folder: Path, attached: weightd.Model | None = None) -> None:
         self.given = given
         self.folder = folder = folder.resolve()
         self.attached = attached
+        if (folder / "adapter_config.json").exists():
+            raise UnsupportedError(
+                f"{given!r} has an adapter_config.json, which only transformers' own loader "
+                "applies; merge the adapter, or move it to a folder of its own and add it with PEFT"
+            )
         if not (folder / "config.json").is_file():
             raise NotFoundError(
                 f"{given!r} is not a folder with a config.json; "
@@ -48,31 +67,36 @@ class Checkpoint:
         if not self.files:
             raise NotFoundError(f"{given!r} holds none of {', '.join(_ENTRIES)}")
 
-        # The store names its folders after versions.
-        is_copy = attached is not None and f"/{attached.version}" in str(folder)
-        self.is_loadable = not attached or (not is_copy and self.files == _list_weights(folder))
-        """Whether the daemon would load these files if it were given the folder."""
-        self.location = [given] if is_copy else [str(folder), *self.files[:1]]
+        self._stamps = [] if attached else _stamp(folder, self.files)
+
         in_hub_cache = folder.parent.name == "snapshots"
-        label = folder.parent.parent.name.rpartition("--")[2] if in_hub_cache else folder.name
-        self.label = re.sub(r"[^\w.-]", "_", given if is_copy else label, flags=re.ASCII)[:64]
+        home = folder.parent.parent if in_hub_cache else folder
+        self.location = ("name", given) if attached else ("folder", str(home))
+        """Outlasts new weights, and a new snapshot in the hub cache."""
+        label = home.name.rpartition("--")[2] if in_hub_cache else home.name
+        self.label = re.sub(r"[^\w.-]", "_", given if attached else label, flags=re.ASCII)[:64]
 
     def identity(self) -> object:
         """Changes whenever the weights do."""
-        if self.attached and not self.is_loadable:
+        if self.attached:
             return self.attached.version
-        try:
-            found = [os.stat(self.folder / file) for file in self.files]
-        except FileNotFoundError as error:
-            raise NotFoundError(f"{error.filename} is missing; finish the download") from None
-        return [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
+        return str(self.folder), [each.content for each in self._stamps]
+
+    def require_unchanged(self) -> None:
+        """Call it after reading the files, to know that they are those of `identity`."""
+        if not self.attached and _stamp(self.folder, _list_weights(self.folder)) != self._stamps:
+            raise ConflictError(f"the files of {self.given!r} changed while it loaded; try again")
 
     @functools.cached_property
     def stored(self) -> dict[str, Stored]:
+        """Starts with the first file's tensors, by name unless they were read from a pickle."""
         if self.attached:
-            tensors = sorted(self.attached._attached().tensors(), key=lambda each: each.name)
-            return {each.name: Stored(_in_torch(each.dtype), each.contiguous) for each in tensors}
-        self.identity()  # Names a missing shard.
+            attachment = self.attached._attached()
+            return {
+                each.name: Stored(_in_torch(each.dtype), each.contiguous)
+                for tensors in (attachment.tensors(0), attachment.tensors())
+                for each in sorted(tensors, key=lambda each: each.name)
+            }
         stored: dict[str, Stored] = {}
         for file in self.files:
             read = _read_safetensors if file.endswith(".safetensors") else _read_pytorch
@@ -96,8 +120,11 @@ def find(source_or_name: _options.Path, revision: str | None, reach: Reach) -> C
         if folder := _find_in_hub_cache(repository, pinned or revision):
             return Checkpoint(repository, folder)
         raise NotFoundError(f"{text!r} is not in the cache; run `hf download {repository}`")
-    if _options.looks_like_source(text) or os.path.isdir(text):
+    if _options.looks_like_source(text):
         return Checkpoint(text, Path(os.path.expanduser(text)))
+    if os.path.isdir(text):
+        _refuse_namesake(text, reach)
+        return Checkpoint(text, Path(text))
 
     # The daemon names models after their hub ids, and such a model may be a converted one.
     cached = _find_in_hub_cache(text, revision)
@@ -106,8 +133,7 @@ def find(source_or_name: _options.Path, revision: str | None, reach: Reach) -> C
     if not revision and (attached := open_if_loaded(text, reach)):
         if attached.path is None:
             raise InvalidError(f"{text!r} has no model folder; load it without --pad-rows")
-        path = Path(attached.path)
-        return Checkpoint(text, path if path.is_dir() else path.parent, attached)
+        return Checkpoint(text, _folder_of(attached.path), attached)
     if cached:
         return Checkpoint(text, cached)
     raise NotFoundError(
@@ -120,6 +146,51 @@ def open_if_loaded(name: str, reach: Reach) -> weightd.Model | None:
     with contextlib.suppress(NotFoundError):
         return weightd.open(name, "pt", **reach)
     return None
+
+
+def _folder_of(path: str) -> Path:
+    return Path(path) if os.path.isdir(path) else Path(path).parent
+
+
+def _refuse_namesake(text: str, reach: Reach) -> None:
+    """transformers would take the folder and `weightd.open` the model, so neither may win."""
+    namesake = open_if_loaded(text, reach)
+    if namesake is None:
+        return
+    with namesake:
+        if _holds(namesake, Path(text), reach):
+            return
+    raise ConflictError(
+        f"{text!r} is both a folder and a loaded model with other files; give {'./' + text!r} for "
+        f"the folder; for the model, give {text!r} from another working directory, or load it "
+        "under another --name"
+    )
+
+
+def _holds(model: weightd.Model, folder: Path, reach: Reach) -> bool:
+    files = _list_weights(folder)
+    if model.path is None or files != model._attached().file_names:
+        return False
+    served = _folder_of(model.path).resolve()
+    if f"/{model.version}" not in str(served):  # The store names its folders after versions.
+        return served == folder.resolve()
+    with contextlib.suppress(FileNotFoundError):  # The daemon names a missing shard.
+        if any(os.path.getsize(served / each) != os.path.getsize(folder / each) for each in files):
+            return False
+    # Only the daemon knows what a copy was made from.
+    with weightd.open(folder, "pt", **reach) as stored:
+        return stored.version == model.version
+
+
+def _stamp(folder: Path, files: list[str]) -> list[_Stamp]:
+    try:
+        found = {file: os.stat(folder / file) for file in files}
+    except FileNotFoundError as error:
+        raise NotFoundError(f"{error.filename} is missing; finish the download") from None
+    return [
+        _Stamp((file, each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns), each.st_ctime_ns)
+        for file, each in found.items()
+    ]
 
 
 def _find_in_hub_cache(repository: str, revision: str | None) -> Path | None:
@@ -154,7 +225,7 @@ def _read_safetensors(path: Path) -> dict[str, Stored]:
         size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(min(size, _LARGEST_HEADER)))
     header.pop("__metadata__", None)
-    return {name: Stored(_in_torch(entry["dtype"]), True) for name, entry in header.items()}
+    return {name: Stored(_in_torch(header[name]["dtype"]), True) for name in sorted(header)}
 
 
 def _read_pytorch(path: Path) -> dict[str, Stored]:

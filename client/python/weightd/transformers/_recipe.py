@@ -16,6 +16,21 @@ FLOATS = ("float64", "float32", "float16", "bfloat16")
 _SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 # These choose code, so workers that differ in them can still share weights.
 _NOT_ABOUT_WEIGHTS = ("attn_implementation", "experts_implementation")
+# These only change what a call does. They are listed, since `output_dim` and the like give shapes.
+_RUN_TIME_SETTINGS = (
+    "cache_implementation",
+    "chunk_size_feed_forward",
+    "output_attentions",
+    "output_hidden_states",
+    "output_logits",
+    "output_past",
+    "output_router_logits",
+    "output_scores",
+    "return_dict",
+    "return_dict_in_generate",
+    "use_cache",
+)
+_PROVENANCE = ("_name_or_path", "_commit_hash")
 # Options of the loader that reading a config would swallow, or obey.
 _LOADER_OPTIONS = ("config", "cache_dir", "subfolder", "gguf_file")
 
@@ -30,8 +45,19 @@ class Recipe:
     generation_overrides: dict[str, Any]
 
     def identity(self) -> object:
-        cls, overrides = self.model_class, sorted(self.overrides.items())
+        cls, overrides = self.model_class, sorted(_about_weights(self.overrides).items())
         return cls.__module__, cls.__qualname__, name_dtype(self.dtype), overrides
+
+    def config_identity(self) -> object:
+        return _about_weights(self.config.to_dict())
+
+
+def _about_weights(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _about_weights(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if key not in _RUN_TIME_SETTINGS + _PROVENANCE
+    }
 
 
 def read(checkpoint: Checkpoint, given_class: Any, dtype: Any, overrides: dict[str, Any]) -> Recipe:
