@@ -39,10 +39,10 @@ def test_more_shards_than_the_client_may_have_open(daemon, folder):
 def test_prefetch_reads_the_named_tensors(start_daemon, folder):
     daemon = start_daemon("--budget", "1MiB")
     path = write_model(folder / "m.safetensors", {name: tensor(32 * MIB) for name in "abc"})
-    daemon.load(path, "m", "map")
     host.evict(path)
     if host.cached_bytes(path) > 16 * MIB:
         pytest.skip("this file system does not drop a file from its cache")
+    daemon.load(path, "m", "map")
     done = example(daemon, "prefetch_tensors", "m", "c*")
     assert done.returncode == 0, done.stderr
     assert 32 * MIB <= host.cached_bytes(path) < 96 * MIB

@@ -57,7 +57,7 @@ def test_the_lowest_priority_goes_first_and_then_the_least_recently_used(
 def test_a_higher_priority_is_not_evicted_for_a_lower(start_daemon, load):
     daemon = start_daemon("--budget", "16MiB")
     load(daemon, "high", priority=1)
-    with refused("budget", "--priority", code="RESOURCE_EXHAUSTED"):
+    with refused("budget", "a higher priority", code="RESOURCE_EXHAUSTED"):
         load(daemon, "low")
     assert not daemon.evicted()
 

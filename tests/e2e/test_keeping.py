@@ -168,6 +168,11 @@ def test_repeated_faults_win_a_place_and_a_single_pass_does_not(start_daemon, so
     time.sleep(SAMPLING_SECONDS)
     assert daemon.kept("m") == [0]
 
-    be_seen_using(daemon, source, 2)
-    wait_until(lambda: daemon.kept("m") == [2], "the segment that faulted again is kept")
+    # The kept segment is presumed as hot as the others' mean, and must be beaten twice over.
+    for _ in range(6):
+        be_seen_using(daemon, source, 2)
+        time.sleep(SAMPLING_SECONDS)
+        if daemon.kept("m") != [0]:
+            break
+    wait_until(lambda: daemon.kept("m") == [2], "the segment that keeps faulting is kept")
     assert daemon.reasons("m")[2] == "HEAT"
