@@ -37,11 +37,11 @@ engines_env() {
   export WEIGHTD_ENGINES_DIR=$prefix
 }
 
-# unit_tests PRESET
+# unit_tests PRESET [CTEST ARGUMENT...]
 unit_tests() {
   say "unit tests ($1)"
   ctest --test-dir "$root/build/$1" --parallel "$(job_count)" --timeout 300 --no-tests=error \
-    --output-on-failure --progress
+    --output-on-failure --progress "${@:2}"
 }
 
 # e2e_tests PRESET [PYTEST ARGUMENT...]

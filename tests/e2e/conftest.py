@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pty
 import resource
 
 # Children here only ever exec, and gRPC's fork handlers would log a line for each.
@@ -19,6 +20,15 @@ def folder():
     """An empty folder on a disk. Unlike tmp_path, it is open to other users."""
     with host.scratch_folder(host.DISK) as path:
         yield path
+
+
+@pytest.fixture
+def terminal():
+    """The end that a test reads, and the end that a program writes."""
+    screen, device = pty.openpty()
+    yield screen, device
+    os.close(screen)
+    os.close(device)
 
 
 @pytest.fixture

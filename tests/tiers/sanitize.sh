@@ -28,10 +28,22 @@ export ASAN_OPTIONS=log_path=$reports/asan:detect_stack_use_after_return=1
 export UBSAN_OPTIONS=log_path=$reports/ubsan:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
 
+# Parsers, and the way things are printed, give TSan nothing to find.
+one_thread=()
+for subject in bad_files caches cli cli_mocked gguf inspect mistakes sources top torch who; do
+  one_thread+=("--ignore=$root/tests/e2e/test_$subject.py")
+done
+
 (($#)) || set -- asan tsan
 for preset; do
   [[ $preset == [at]san ]] || die "'$preset' is neither asan nor tsan"
   build "$preset"
-  unit_tests "$preset"
-  TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp e2e_tests "$preset" -m "not hub"
+  if [[ $preset == asan ]]; then
+    unit_tests asan
+    e2e_tests asan -m "not hub"
+  else
+    unit_tests tsan --exclude-regex '^(Gguf|Safetensors|Sbs|Torch)'
+    TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp \
+      e2e_tests tsan -m "not hub" "${one_thread[@]}"
+  fi
 done

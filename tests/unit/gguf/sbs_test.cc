@@ -101,11 +101,11 @@ TEST(Sbs, ADamagedDirectoryIsRefused) {
 
 TEST(Sbs, WithoutATocKeysGiveTypesAndTensorsAreVectors) {
   const Contents contents = Must(ReadSbsBytes({{{"Bexactly_16_char", "abcd"},
-                                        {"$s", "abc"},
-                                        {"2n", Pattern(17)},
-                                        {"?new", "ab"},
-                                        {"Fscales", Pattern(8)},
-                                        {"tokenizer", "x"}}}));
+                                                {"$s", "abc"},
+                                                {"2n", Pattern(17)},
+                                                {"?new", "ab"},
+                                                {"Fscales", Pattern(8)},
+                                                {"tokenizer", "x"}}}));
   EXPECT_THAT(Summary(contents),
               testing::ElementsAre("exactly_16_char BF16 { 2 }", "s SFP { 3 }", "n NUQ { 17 }",
                                    "new OPAQUE { 2 }", "scales F32 { 2 }"));
