@@ -24,6 +24,7 @@ finish() {
 }
 trap finish EXIT
 
+export WEIGHTD_TEST_TIMEOUT=${WEIGHTD_TEST_TIMEOUT:-180}
 export ASAN_OPTIONS=log_path=$reports/asan:detect_stack_use_after_return=1
 export UBSAN_OPTIONS=log_path=$reports/ubsan:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
