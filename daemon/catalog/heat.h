@@ -34,6 +34,7 @@ class Heat {
 
   // Nothing is known of a segment that has been locked ever since it was loaded.
   bool IsUntried() const { return watched_ == 0 && uses_ == 0; }
+  float occasions() const { return occasions_; }
   float Rate() const { return uses_ / (watched_ + 1); }
 
   // The rate of use, raised by persistence. The rate alone would never let a new working set

@@ -54,7 +54,7 @@ struct Lease {
 struct SegmentState {
   Heat heat;
   std::optional<float> resident_share;  // As last sampled.
-  bool filling = false;                 // The last sample found more than the one before.
+  bool filling = false;                 // It has gained pages since it last lost any.
   bool hot = false;
   bool kept = false;  // Charged to the budget; locked if that is allowed, and swept if not.
 };

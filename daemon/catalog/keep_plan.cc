@@ -28,6 +28,17 @@ std::vector<size_t> BestFirst(std::span<const Contender> contenders) {
 
 }  // namespace
 
+float PresumeRate(std::vector<Heat> unkept) {
+  if (unkept.empty()) return 0;
+  std::ranges::sort(unkept, {}, &Heat::occasions);
+  // A pass that is under way puts some of them one use ahead, but none further.
+  const bool skewed = unkept.back().occasions() > unkept[unkept.size() / 2].occasions() + 1.25F;
+  if (!skewed) return std::ranges::max(unkept, {}, &Heat::Rate).Rate();
+  float sum = 0;
+  for (const Heat& heat : unkept) sum += heat.Rate();
+  return sum / static_cast<float>(unkept.size());
+}
+
 Moves PlanMoves(std::span<const Contender> contenders, uint64_t allowance, uint64_t step_bytes) {
   Moves moves;
   std::vector<size_t> outranked;

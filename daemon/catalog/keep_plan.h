@@ -16,11 +16,13 @@ struct Contender {
   Heat heat;
   bool guaranteed = false;
   bool kept = false;
-  bool resident = false;  // Then keeping it costs no reading.
-  // The mean rate of its model's segments that are not kept. An untried one is presumed to be like
-  // them, so passes over a whole model, which fault them all alike, swap nothing.
-  float typical_rate = 0;
+  bool resident = false;   // Then keeping it costs no reading.
+  float typical_rate = 0;  // Stands in for the heat of an untried one: see PresumeRate.
 };
+
+// The rate of a segment that has been locked since it was loaded, going by those of its model that
+// are not kept. Passes over a whole model fault them all alike, and then swapping gains nothing.
+float PresumeRate(std::vector<Heat> unkept);
 
 // Positions in the list of contenders. Release first.
 struct Moves {

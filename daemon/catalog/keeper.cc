@@ -49,14 +49,11 @@ Chore ChoreFor(const Version& version, size_t segment) {
 }
 
 float TypicalRate(const Version& version) {
-  float sum = 0;
-  float count = 0;
+  std::vector<Heat> unkept;
   for (const SegmentState& state : version.segments) {
-    if (state.kept) continue;
-    sum += state.heat.Rate();
-    ++count;
+    if (!state.kept) unkept.push_back(state.heat);
   }
-  return count > 0 ? sum / count : 0;
+  return PresumeRate(std::move(unkept));
 }
 
 void Mark(Version& version, size_t segment, bool kept) {
@@ -64,6 +61,7 @@ void Mark(Version& version, size_t segment, bool kept) {
   const uint64_t bytes = version.BytesOf(segment);
   version.charged_bytes = kept ? version.charged_bytes + bytes : version.charged_bytes - bytes;
   version.segments[segment].resident_share.reset();  // Our own reading is no sign of use.
+  version.segments[segment].filling = false;
 }
 
 }  // namespace

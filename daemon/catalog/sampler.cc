@@ -124,7 +124,8 @@ void Sampler::Learn(std::span<const Probe> probes, std::span<const float> shares
 
     const memory::Image& image = version.content->image();
     const bool visible = image.files()[image.segments()[probes[i].segment].file].residency_visible;
-    const bool same_occasion = std::exchange(state.filling, shares[i] > before);
+    const bool same_occasion = state.filling;
+    if (shares[i] != before) state.filling = shares[i] > before;
     if (shares[i] <= before || state.kept || !visible || IsHinted(version, now)) continue;
     same_occasion ? state.heat.UseMore(shares[i] - before) : state.heat.Use(shares[i] - before);
     version.last_used = now;

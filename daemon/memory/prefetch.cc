@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "common/os/page_nodes.h"
@@ -32,8 +33,11 @@ Result<os::Mapping> MapWithoutReadahead(const Image::MappedFile& file) {
 Status ReadExactly(const os::File& file, Range range) {
   const os::File own = TRY(file.Reopen());
   own.DisableReadahead();
-  std::vector<std::byte> discarded(range.bytes);
-  TRY(own.ReadAt(range.offset, discarded));
+  // On the stack: malloc would keep a larger buffer for each thread, when memory is already short.
+  std::array<std::byte, 128 * kKiB> discarded;
+  for (uint64_t at = range.offset; at < range.end(); at += discarded.size()) {
+    TRY(own.ReadAt(at, std::span(discarded).first(std::min(discarded.size(), range.end() - at))));
+  }
   return {};
 }
 

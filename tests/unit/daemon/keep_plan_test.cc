@@ -90,6 +90,18 @@ TEST(PlanMoves, AKeptSegmentYieldsOnlyToOneThatRecursAndIsTwiceAsHot) {
   EXPECT_THAT(moves.keep, ElementsAre(1));
 }
 
+TEST(PlanMoves, APassThatHasJustBegunDisplacesNothingUntriedButSkewDoes) {
+  const auto swaps = [](int uses_of_the_first) {
+    std::vector<Heat> unkept(13, Used(1));
+    unkept.front() = Used(uses_of_the_first);
+    Field field = {{.bytes = 1, .kept = true, .typical_rate = catalog::PresumeRate(unkept)}};
+    for (const Heat& heat : unkept) field.push_back(Left(heat));
+    return PlanMoves(field, 1, kAnyStep).release.size();
+  };
+  EXPECT_EQ(swaps(2), 0);
+  EXPECT_EQ(swaps(3), 1);
+}
+
 TEST(PlanMoves, ASmallerAllowanceReleasesTheColdestFirstAndNoGuarantee) {
   const Field field = {
       Kept(Used(5)), Kept(), {.bytes = 1, .guaranteed = true, .kept = true}, Kept(Used(2))};
