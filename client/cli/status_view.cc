@@ -102,7 +102,7 @@ std::string Remedies(const ModelList& models) {
 }
 
 std::string Idleness(const v1::Model& model) {
-  const std::string idle = model.clients().empty() ? Duration(model.idle_seconds()) : "no";
+  std::string idle = model.clients().empty() ? Duration(model.idle_seconds()) : "no";
   if (model.pinned() || model.idle_timeout_seconds() == 0) return idle;
   return fmt::format("{} (timeout {})", idle, Duration(model.idle_timeout_seconds()));
 }

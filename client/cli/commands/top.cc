@@ -1,4 +1,5 @@
 #include <chrono>
+#include <cmath>
 #include <cstdlib>
 #include <future>
 #include <optional>
@@ -42,7 +43,8 @@ std::string Waiting(const Error& error, size_t columns) {
   const std::string message = Printable(error.message);
   for (std::string_view rest = message; !rest.empty(); rest = Trim(rest)) {
     const size_t end = rest.size() <= columns ? rest.size() : rest.rfind(' ', columns);
-    const std::string_view line = rest.substr(0, end != rest.npos ? end : rest.find(' '));
+    const std::string_view line =
+        rest.substr(0, end != std::string_view::npos ? end : rest.find(' '));
     text += fmt::format("{}\n", line);
     rest.remove_prefix(line.size());
   }
@@ -88,7 +90,7 @@ class Top final : public Command {
   }
 
   Status Run(const Globals& globals) const override {
-    if (!(interval_ >= kShortestInterval && interval_ <= kLongestInterval)) {
+    if (std::isnan(interval_) || interval_ < kShortestInterval || interval_ > kLongestInterval) {
       return Fail(Code::kInvalid, "--interval is {}; give from {} to {} seconds", interval_,
                   kShortestInterval, kLongestInterval);
     }
