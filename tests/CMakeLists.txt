@@ -1,3 +1,5 @@
+include(GoogleTest)
+
 add_subdirectory(unit)
 add_subdirectory(client)
 add_subdirectory(e2e)

@@ -44,14 +44,23 @@ class Outcome:
     passed: bool = True
 
 
+def sources_in(file: Path) -> list[Path]:
+    """A unity build compiles generated files, which do nothing but include ours."""
+    if file.parent.name != "Unity":
+        return [file.resolve()]
+    return [resolve(name) for name in re.findall(r'#include "(.*)"', file.read_text())]
+
+
 def built_units(build: Path, wanted: set[Path]) -> list[Unit]:
     batches: dict[str, list[Unit]] = {}
-    entries = json.loads((build / "compile_commands.json").read_text())
-    for entry in sorted(entries, key=lambda entry: entry["file"]):
-        source = Path(entry["file"]).resolve()
-        if source not in wanted:
-            continue
-        compiler, *words = shlex.split(entry["command"])
+    commands = [
+        (source, entry["command"])
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        for source in sources_in(Path(entry["file"]))
+        if source in wanted
+    ]
+    for source, command in sorted(commands, key=lambda each: str(each[0])):
+        compiler, *words = shlex.split(command)
         flags, output = words[: words.index("-o")], words[words.index("-o") + 1]
         units = batches.setdefault(output.partition(".dir/")[0], [])
         if not units or len(units[-1].sources) == BATCH or units[-1].flags != flags:

@@ -1,6 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
-include(GoogleTest)
 
 # Tests spend their time being compiled, not being run. The code under test keeps its own flags.
 add_compile_options(-O0)
