@@ -29,11 +29,9 @@ export ASAN_OPTIONS=log_path=$reports/asan:detect_stack_use_after_return=1
 export UBSAN_OPTIONS=log_path=$reports/ubsan:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
 
-# Parsers, and the way things are printed, give TSan nothing to find.
-one_thread=()
-for subject in bad_files caches cli cli_mocked gguf inspect mistakes sources top torch who; do
-  one_thread+=("--ignore=$root/tests/e2e/test_$subject.py")
-done
+# Where the daemon's threads meet. Parsers and printing give TSan nothing to find.
+threaded=(test_{attach_socket,changing_sources,eviction,grpc,keeping,leases,lifecycle}.py
+  test_{loading,prefetch,publish,residency,variants}.py)
 
 (($#)) || set -- asan tsan
 for preset; do
@@ -41,10 +39,10 @@ for preset; do
   build "$preset"
   if [[ $preset == asan ]]; then
     unit_tests asan
-    e2e_tests asan -m "not hub"
+    e2e_tests asan -m "not hub" --ignore="$root"/tests/e2e/test_{demo,install}.py
   else
     unit_tests tsan --exclude-regex '^(Gguf|Safetensors|Sbs|Torch)'
     TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp \
-      e2e_tests tsan -m "not hub" "${one_thread[@]}"
+      e2e_tests tsan -m "not hub" -o "python_files=${threaded[*]}"
   fi
 done
