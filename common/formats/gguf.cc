@@ -69,8 +69,8 @@ constexpr auto kValueTypes = std::to_array<ValueType>(
      ValueType{"bool", 1, PrintBool}, ValueType{"string", 8, nullptr},
      ValueType{"array", 12, nullptr}, Number<uint64_t>("u64"), Number<int64_t>("i64"),
      Number<double>("f64")});
-constexpr const ValueType* kString = &kValueTypes[8];
-constexpr const ValueType* kArray = &kValueTypes[9];
+constexpr const ValueType* kStringType = &kValueTypes[8];
+constexpr const ValueType* kArrayType = &kValueTypes[9];
 
 Result<const ValueType*> TakeValueType(Cursor& in) {
   const auto id = TRY(in.Take<uint32_t>());
@@ -95,8 +95,8 @@ Result<Elements> TakeArrayStart(Cursor& in, uint64_t depth) {
 Status Skip(Cursor& in, Elements elements, uint64_t depth) {
   if (elements.type->print != nullptr) return in.Skip(elements.count * elements.type->least_bytes);
   for (uint64_t i = 0; i < elements.count; ++i) {
-    TRY(elements.type == kString ? in.Skip(TRY(in.Take<uint64_t>()))
-                                 : Skip(in, TRY(TakeArrayStart(in, depth + 1)), depth + 1));
+    TRY(elements.type == kStringType ? in.Skip(TRY(in.Take<uint64_t>()))
+                                     : Skip(in, TRY(TakeArrayStart(in, depth + 1)), depth + 1));
   }
   return {};
 }
@@ -105,16 +105,16 @@ Result<std::string> TakeValue(Cursor& in, const ValueType* type, uint64_t depth)
 
 Result<std::string> TakeJson(Cursor& in, const ValueType* type, uint64_t depth) {
   std::string text = TRY(TakeValue(in, type, depth));
-  const bool is_json = type == kArray
-                           ? text.starts_with('[')
-                           : type != kString && !text.ends_with("nan") && !text.ends_with("inf");
+  const bool is_json =
+      type == kArrayType ? text.starts_with('[')
+                         : type != kStringType && !text.ends_with("nan") && !text.ends_with("inf");
   if (is_json || text.size() > kMaxShownBytes) return text;  // The long ones are never shown.
   return boost::json::serialize(boost::json::string_view(text));
 }
 
 Result<std::string> TakeValue(Cursor& in, const ValueType* type, uint64_t depth) {
-  if (type == kString) return ToUtf8(TRY(TakeString(in)));
-  if (type != kArray) return type->print(TRY(in.Take(type->least_bytes)));
+  if (type == kStringType) return ToUtf8(TRY(TakeString(in)));
+  if (type != kArrayType) return type->print(TRY(in.Take(type->least_bytes)));
 
   const Elements all = TRY(TakeArrayStart(in, ++depth));
   Elements left = all;
