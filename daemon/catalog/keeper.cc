@@ -36,11 +36,15 @@ struct Chore {
   size_t segment;
 };
 
-Status Fetch(const Chore& chore) {
+// Until they are locked, the kernel counts the segments that were `fetched` before as available.
+Status Fetch(const Chore& chore, memory::BytesByNode& fetched) {
   const memory::Image& image = chore.content->image();
   const memory::Piece whole{chore.segment, image.segments()[chore.segment]};
-  TRY(memory::RequireRoomOnNodes(image.placement()->Shares({&whole.extent, 1})));
+  memory::BytesByNode shares = image.placement()->Shares({&whole.extent, 1});
+  for (auto& [node, bytes] : shares) bytes += fetched[node];
+  TRY(memory::RequireRoomOnNodes(shares));
   TRY(Prefetch(image, {&whole, 1}, *chore.job));
+  for (const auto& [node, bytes] : shares) fetched[node] = bytes;
   return {};
 }
 
@@ -248,7 +252,9 @@ void Keeper::ReadIn(std::vector<Place> taken) {
       Lane::kPrefetch,
       [chores = std::move(chores)] {
         std::vector<Status> outcomes;
-        std::ranges::transform(chores, std::back_inserter(outcomes), Fetch);
+        outcomes.reserve(chores.size());
+        memory::BytesByNode fetched;
+        for (const Chore& chore : chores) outcomes.push_back(Fetch(chore, fetched));
         return outcomes;
       },
       [this, taken = std::move(taken)](const std::vector<Status>& outcomes) {
