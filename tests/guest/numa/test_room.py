@@ -6,6 +6,13 @@ from rig.programs import Daemon, Workload, in_cpuset
 from rig.witness import look_once
 
 
+def fill_node_1(machine, hog, left):
+    """Taking memory makes the kernel shrink its own caches, so once may not be enough."""
+    usable = ("MemFree", "Active(file)", "Inactive(file)")
+    while (excess := sum(machine.node_counter(1, name) for name in usable) - left) > MIB:
+        hog.take(excess)
+
+
 def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, assert_placed):
     def assert_refused(*arguments):
         outcome = daemon.attempt(*arguments)
@@ -13,9 +20,7 @@ def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, ass
         assert "node 1" in outcome.errors
 
     with Workload(machine, in_cpuset(1)) as bystander:
-        usable = ("MemFree", "Active(file)", "Inactive(file)")
-        left = model.bytes * 9 // 10
-        bystander.take(sum(machine.node_counter(1, name) for name in usable) - left)
+        fill_node_1(machine, bystander, left=model.bytes * 9 // 10)
         # The host as a whole has plenty.
         assert machine.counter("/proc/meminfo", "MemAvailable") > 3 * model.bytes
 
@@ -40,8 +45,7 @@ def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
         first = ("--name", "first", "--backing", "copy", "--numa", "bind:0", "--pin")
         daemon.ctl("load", model.path, *first)
         daemon.load(model, "--backing", "map", "--numa", "bind:1")
-        usable = ("MemFree", "Active(file)", "Inactive(file)")
-        other.take(sum(machine.node_counter(1, name) for name in usable) - model.bytes * 9 // 10)
+        fill_node_1(machine, other, left=model.bytes * 9 // 10)
         daemon.ctl("unload", "first")
 
         def remedies():
