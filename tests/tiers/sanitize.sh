@@ -32,6 +32,8 @@ export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
 # Where the daemon's threads meet. Parsers and printing give TSan nothing to find.
 threaded=(test_{attach_socket,changing_sources,eviction,grpc,keeping,leases,lifecycle}.py
   test_{loading,prefetch,publish,residency,variants}.py)
+# Under TSan, protobuf's headers lay maps out unlike Debian's library, so printing one crashes.
+prints_a_map=test_every_kind_of_tensor_and_long_metadata
 
 (($#)) || set -- asan tsan
 for preset; do
@@ -43,6 +45,6 @@ for preset; do
   else
     unit_tests tsan --exclude-regex '^(Gguf|Safetensors|Sbs|Torch)'
     TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp \
-      e2e_tests tsan -m "not hub" -o "python_files=${threaded[*]}"
+      e2e_tests tsan -m "not hub" -o "python_files=${threaded[*]}" -k "not $prints_a_map"
   fi
 done
