@@ -14,7 +14,7 @@ struct Pace {
   Clock::duration period;
   size_t probes;
 };
-constexpr Pace kQuiet{500ms, 128};
+constexpr Pace kQuiet{500ms, 64};
 constexpr Pace kLively{100ms, 2048};
 constexpr auto kStayLively = 5s;
 
@@ -82,7 +82,8 @@ void Sampler::Round() {
     const bool its_turn = (looks.size() + swept_) % probes.size() < kSweepTouches;
     looks.push_back({version->content, segment, swept && its_turn});
   }
-  swept_ += kSweepTouches;
+  // Only once all have been probed, or the two cycles could keep step and miss some for ever.
+  if (next_ == 0) swept_ += kSweepTouches;
   context_.scheduler.Run(
       Lane::kUpkeep, [looks = std::move(looks)] { return SampleAndTouch(looks); },
       [this, probes = std::move(probes), finish](const std::vector<float>& shares) {
