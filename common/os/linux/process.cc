@@ -72,6 +72,9 @@ std::optional<uint64_t> LockLimit() {
 void RunInBackground() {
   const sched_param none{};
   sched_setscheduler(0, SCHED_BATCH, &none);
+  // Niceness belongs to a thread. This leaves it a third of the weight of the main one.
+  constexpr int kNicer = 5;
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, static_cast<id_t>(getpid())) + kNicer);
 }
 
 std::optional<size_t> TerminalColumns(Stream stream) {
