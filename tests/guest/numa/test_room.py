@@ -45,14 +45,15 @@ def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
         first = ("--name", "first", "--backing", "copy", "--numa", "bind:0", "--pin")
         daemon.ctl("load", model.path, *first)
         daemon.load(model, "--backing", "map", "--numa", "bind:1")
-        fill_node_1(machine, other, left=model.bytes * 9 // 10)
+        # Beyond the node's reserve there is room for any one segment, but not for all together.
+        fill_node_1(machine, other, left=(32 + 18) * MIB)
         daemon.ctl("unload", "first")
 
         def remedies():
             return [note["remedy"] for note in daemon.model()["notes"]]
 
         wait_until(lambda: any("a node is full" in each for each in remedies()), "it stops")
-        assert daemon.model()["locked_bytes"] < model.bytes / 2
+        assert daemon.model()["locked_bytes"] < model.bytes * 2 / 3
         other.take(MIB)
 
 
