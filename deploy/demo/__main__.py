@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from demo.daemon import Daemon, private_daemon
+from demo.daemon import Daemon
 from demo.host import GIB, available_memory, warm_by_reading
 from demo.model import transformer_shapes, write_safetensors
 from demo.programs import RunError, run_main
@@ -84,12 +84,12 @@ def row_of(label: str, costs: Sequence[Cost]) -> list[str]:
 def show(daemon: Daemon, source: str | Path, scratch: Path) -> None:
     say(f"Started a private daemon, with its store in {daemon.status()['store_dir']}")
     say(f"Loading {source}")
-    daemon.load(source, name=MODEL)
+    daemon.serve(source, MODEL)
     baselines = measure_without_daemon(daemon, scratch)
     say(f"Attaching {PROCESSES} processes")
     with ExitStack() as stack:
         ways = {"weightd": start_workers(stack, PROCESSES, daemon, "attach", MODEL), **baselines}
-        say(f"\n$ weightctl status {MODEL}\n{daemon.ctl('status', MODEL)}")
+        say(f"\n$ weightctl status {MODEL}\n{daemon.ctl('status', MODEL).stdout}")
     if len({cost.checksum for costs in ways.values() for cost in costs}) != 1:
         raise RunError("the processes did not all read the same bytes; did the source change?")
 
@@ -107,9 +107,9 @@ def main() -> None:
     arguments.scratch_dir.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(prefix="demo-", dir=arguments.scratch_dir) as scratch,
-        private_daemon(arguments.bin_dir) as daemon,
+        Daemon(arguments.bin_dir) as daemon,
     ):
-        show(daemon, arguments.source or generate(Path(scratch)), Path(scratch))
+        show(daemon.start(), arguments.source or generate(Path(scratch)), Path(scratch))
 
 
 run_main("demo", main)

@@ -1,5 +1,6 @@
 """Running other programs, and stopping in good order."""
 
+import os
 import shlex
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -22,6 +24,13 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
         words = shlex.join([Path(command[0]).name, *map(str, command[1:])])
         raise RunError(f"`{words}` ended with status {status.returncode}")
     return status.stdout
+
+
+def as_user(user: int | None) -> dict[str, Any]:
+    """The arguments that make `subprocess` run a program as `user`."""
+    if user in (None, os.getuid()):
+        return {}
+    return {"user": user, "group": user, "extra_groups": [], "cwd": "/"}
 
 
 def _unwind(number: int, _frame: FrameType | None) -> None:

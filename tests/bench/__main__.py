@@ -43,7 +43,7 @@ def main() -> None:
     for name in arguments.sections or SECTIONS:
         print(f"Measuring: {name}", file=sys.stderr)
         with setup.daemon() as daemon:
-            findings.append(SECTIONS[name](setup, daemon))
+            findings.append(SECTIONS[name](setup, daemon.start()))
     print(format_report(findings))
     print(f"\n{describe_hardware(setup.data_dir)} Load average at the start: {load:.1f}.")
 

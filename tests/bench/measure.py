@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from demo.daemon import PATIENCE_SECONDS, Daemon
+from demo.daemon import Daemon, wait_until
 from demo.host import drop_from_cache
 from demo.programs import RunError, run
 
@@ -37,14 +37,6 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def wait_until(condition: Callable[[], bool], complaint: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise RunError(complaint)
-        time.sleep(0.05)
-
-
 def make_cold(path: Path) -> None:
     """Returns once mincore, which vmtouch calls, finds none of the file in memory."""
 
@@ -52,19 +44,19 @@ def make_cold(path: Path) -> None:
         drop_from_cache(path)
         return re.search(r"Resident Pages: 0/", run("vmtouch", path)) is not None
 
-    wait_until(dropped, f"{path} stays cached: it must be on a drive, and mapped by no process")
+    wait_until(dropped, f"{path} is cold: it must be on a drive, and mapped by no process")
 
 
 def unload(daemon: Daemon, name: str) -> None:
     """Returns once the daemon has let go of the memory, so that it slows no later contender."""
     daemon.ctl("unload", name)
-    wait_until(lambda: not daemon.status()["retired"], f"the daemon still holds {name}")
+    wait_until(lambda: not daemon.status()["retired"], f"the daemon lets go of {name}", 0.05)
 
 
 def load_both_backings(daemon: Daemon, source: Path) -> None:
     """Loads `source` twice, naming each model after its backing."""
     for backing in BACKINGS:
-        daemon.load(source, name=backing, backing=backing)
+        daemon.serve(source, backing, "--backing", backing)
 
 
 def fallbacks(daemon: Daemon) -> list[str]:

@@ -6,11 +6,10 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from demo.daemon import Daemon, private_daemon
+from demo.daemon import Daemon
 from demo.host import MIB, available_memory, read_sizes
 from demo.model import transformer_shapes, write_safetensors
 from demo.programs import RunError, run
@@ -18,6 +17,7 @@ from demo.text import format_size
 
 # The most that any section holds at once: both backings, and the file for plain mmap.
 COPIES_IN_MEMORY = 3
+DISK = Path("/var/tmp")  # /tmp may be a tmpfs.
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,10 @@ class Setup:
                     "free; pass a smaller --size"
                 )
 
-    def daemon(self) -> AbstractContextManager[Daemon]:
-        budget = 2 * self.model_bytes + 256 * MIB
-        return private_daemon(self.bin_dir, "--budget", str(budget))
+    def daemon(self, budget: int = 0) -> Daemon:
+        """Not started yet. By default it has room for the model on both backings."""
+        budget = budget or 2 * self.model_bytes + 256 * MIB
+        return Daemon(self.bin_dir, "--budget", str(budget), disk=DISK)
 
     def generated(self, name: str, fill: Callable[[Path], object]) -> Path:
         """A folder that `fill` writes once, and that later runs find."""

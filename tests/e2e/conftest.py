@@ -12,7 +12,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import MIB, Daemon, host  # noqa: E402
+from harness import MIB, host  # noqa: E402
+from harness.daemon import RpcDaemon  # noqa: E402
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def terminal():
 def make_daemon():
     """Makes daemons that are not started yet, and checks that each ends cleanly."""
     with contextlib.ExitStack() as stack:
-        yield lambda *flags, **options: stack.enter_context(Daemon(*flags, **options))
+        yield lambda *flags, **options: stack.enter_context(RpcDaemon(*flags, **options))
 
 
 @pytest.fixture
@@ -67,10 +68,7 @@ def start_locking_daemon(start_daemon):
     def start(*flags):
         if not host.can_lock(128 * MIB):
             pytest.skip("this user may not lock 128 MiB; raise `ulimit -l`")
-        daemon = start_daemon(*flags)
-        if host.is_sanitized(daemon.pid):
-            pytest.skip("sanitizers make mlock do nothing")
-        return daemon
+        return start_daemon(*flags)
 
     return start
 
@@ -81,9 +79,6 @@ def start_unlocking_daemon(start_daemon, ordinary_user):
 
     def start(*flags):
         limit = min(8 * MIB, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**64)
-        daemon = start_daemon(*flags, user=ordinary_user, limits={"memlock": limit})
-        if host.is_sanitized(daemon.pid):
-            pytest.skip("sanitizers make mlock succeed past the limit")
-        return daemon
+        return start_daemon(*flags, user=ordinary_user, limits={"memlock": limit})
 
     return start

@@ -19,7 +19,6 @@ from harness import (
     SEGMENT,
     digests,
     host,
-    refused,
     tensor,
     wait_until,
     write_model,
@@ -29,7 +28,7 @@ from harness import (
 from harness.builder import publish
 from harness.daemon import SOCKETS
 from harness.people import GROUP, MEMBER, OUTSIDER, OWNER, PRIMARY_MEMBER
-from harness.rpc import enum_name
+from harness.rpc import enum_name, refused
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can act as other users")
 

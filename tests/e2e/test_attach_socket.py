@@ -7,7 +7,8 @@ import random
 import struct
 
 import pytest
-from harness import MIB, Tensor, digests, frame, tensor, wait_until, write_model, write_shards
+from harness import MIB, Tensor, digests, tensor, wait_until, write_model, write_shards
+from harness.attach import frame
 from harness.rpc import enum_name
 
 TENSORS = {"a": tensor(1000), "b": tensor(3, 7, dtype="F32")}

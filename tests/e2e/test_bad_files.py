@@ -6,7 +6,8 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import digests, encode, refused, tensor, wait_until, write_model, write_shards
+from harness import digests, encode, tensor, wait_until, write_model, write_shards
+from harness.rpc import refused
 
 GOOD = {"a": tensor(100), "b": tensor(200), "c": tensor(300)}
 

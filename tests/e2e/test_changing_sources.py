@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import MIB, digests, refused, tensor, wait_until, write_model, write_shards
-from harness.rpc import enum_name
+from harness import MIB, digests, tensor, wait_until, write_model, write_shards
+from harness.rpc import enum_name, refused
 
 OLD = {"a": tensor(3 * MIB), "b": tensor(1000)}
 NEW = {"a": tensor(3 * MIB, seed=1), "b": tensor(1000, seed=1)}

@@ -6,17 +6,9 @@ import signal
 import socket
 
 import pytest
-from harness import (
-    SEGMENT,
-    TIMEOUT,
-    digests,
-    refused,
-    tensor,
-    wait_until,
-    write_model,
-    write_segments,
-)
+from harness import SEGMENT, TIMEOUT, digests, tensor, wait_until, write_model, write_segments
 from harness.builder import Builder
+from harness.rpc import refused
 
 FIRST = {"w": tensor(100, 100, dtype="F32")}
 SECOND = {"w": tensor(20_000, seed=1)}

@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import SEGMENT, host, refused, segment_digests, wait_until, write_segments
-from harness.rpc import enum_name
+from harness import SEGMENT, host, segment_digests, wait_until, write_segments
+from harness.rpc import enum_name, refused
 
 DIGESTS = segment_digests(1)
 

@@ -6,8 +6,8 @@ import weakref
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import TIMEOUT, refused, tensor, write_model
-from harness.rpc import enum_name
+from harness import TIMEOUT, tensor, write_model
+from harness.rpc import enum_name, refused
 
 TENSORS = {f"layer.{i}.{part}": tensor(8) for i in range(5) for part in ("weight", "bias")}
 

@@ -5,7 +5,8 @@ import mmap
 import time
 
 import pytest
-from harness import SEGMENT, TIMEOUT, host, refused, segment_digests, wait_until, write_segments
+from harness import SEGMENT, TIMEOUT, host, segment_digests, wait_until, write_segments
+from harness.rpc import refused
 
 SAMPLING_SECONDS = 0.6  # A little over the daemon's slowest pace.
 

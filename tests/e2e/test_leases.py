@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import MIB, digests, refused, tensor, wait_until, write_model
+from harness import MIB, digests, tensor, wait_until, write_model
+from harness.rpc import refused
 
 OLD = {"w": tensor(4 * MIB)}
 NEW = {"w": tensor(4 * MIB, seed=1)}

@@ -8,18 +8,8 @@ import time
 
 import grpc
 import pytest
-from harness import (
-    GIB,
-    MIB,
-    digests,
-    host,
-    refused,
-    tensor,
-    wait_until,
-    write_model,
-    write_sparse_model,
-)
-from harness.rpc import enum_name
+from harness import GIB, MIB, digests, host, tensor, wait_until, write_model, write_sparse_model
+from harness.rpc import enum_name, refused
 
 
 @pytest.fixture

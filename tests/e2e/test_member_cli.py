@@ -8,9 +8,10 @@ import socket
 import subprocess
 
 import pytest
-from harness import TIMEOUT, frame, program, tensor, write_model
+from demo.programs import as_user
+from harness import TIMEOUT, program, tensor, write_model
+from harness.attach import frame
 from harness.console import read_until
-from harness.programs import as_user
 from test_cli_mocked import answer, serving
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can run as other users")

@@ -7,17 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import (
-    KIB,
-    MIB,
-    digests,
-    host,
-    refused,
-    tensor,
-    wait_until,
-    write_model,
-    write_sparse_model,
-)
+from harness import KIB, MIB, digests, host, tensor, wait_until, write_model, write_sparse_model
+from harness.rpc import refused
 
 SIZE = 48 * MIB
 TENSORS = {"w": tensor(SIZE)}
@@ -104,8 +95,6 @@ def test_a_copy_leaves_no_second_copy_in_the_page_cache(daemon, source):
 
 
 def test_weights_are_locked(daemon, source, backing):
-    if host.is_sanitized(daemon.pid):
-        pytest.skip("sanitizers make mlock do nothing")
     if not host.can_lock(2 * SIZE):
         pytest.skip("this user may not lock that much memory; raise `ulimit -l`")
     model = daemon.load(source, "m", backing)
@@ -126,8 +115,6 @@ def test_an_ordinary_user_is_served_and_told_how_to_lock(
     assert model.resident_bytes == model.bytes
     assert daemon.digests("m") == digests(TENSORS)
 
-    if host.is_sanitized(daemon.pid):
-        pytest.skip("sanitizers make mlock succeed past the limit")
     assert model.locked_bytes <= host.counter(daemon.pid, "status", "VmLck") <= limit
     (note,) = notes(model, "locking")
     assert note.remedy

@@ -7,7 +7,8 @@ import signal
 import subprocess
 
 import pytest
-from harness import KIB, ROOT, TIMEOUT, refused, tensor, wait_until, write_model
+from harness import KIB, ROOT, TIMEOUT, tensor, wait_until, write_model
+from harness.rpc import refused
 from harness.tcp import connect, free_ports, get, table
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import TIMEOUT, digests, host, program, refused, tensor, write_model
-from harness.rpc import enum_name
+from harness import TIMEOUT, digests, host, program, tensor, write_model
+from harness.rpc import enum_name, refused
 
 NODES = sorted(int(path.name[4:]) for path in Path("/sys/devices/system/node").glob("node[0-9]*"))
 ABSENT = max(NODES, default=0) + 7

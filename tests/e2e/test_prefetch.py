@@ -1,8 +1,8 @@
 """Prefetching, over gRPC and over attach.sock, counted as bytes read from the drive."""
 
 import pytest
-from harness import MIB, SEGMENT, host, refused, wait_until, write_segments
-from harness.rpc import enum_name
+from harness import MIB, SEGMENT, host, wait_until, write_segments
+from harness.rpc import enum_name, refused
 
 SLACK = MIB  # The file system's own blocks, and pages of the daemon's code.
 HUGE = 2**64 - 1

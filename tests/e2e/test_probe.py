@@ -13,8 +13,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from demo.programs import as_user
 from harness import KIB, MIB, SEGMENT, TIMEOUT, host, program, tensor, write_model, write_segments
-from harness.programs import as_user, assert_no_sanitizer_report
+from harness.programs import assert_no_sanitizer_report
 
 COLUMNS = (
     "host,device,device_name,cpu_node,memory_node,page_type,order,warmup,"

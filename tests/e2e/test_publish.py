@@ -16,14 +16,13 @@ from harness import (
     Tensor,
     digests,
     program,
-    refused,
     tensor,
     wait_until,
     write_model,
     write_sparse_model,
 )
 from harness.builder import Builder, publish
-from harness.rpc import enum_name
+from harness.rpc import enum_name, refused
 
 SMALL = {"a": tensor(3, 5, dtype="BF16"), "b": tensor(1001), "c": tensor(64, 512, dtype="F32")}
 OTHER = {"a": tensor(9, seed=1)}

@@ -10,7 +10,6 @@ from harness import (
     MIB,
     SEGMENT,
     host,
-    refused,
     tensor,
     wait_until,
     write_model,
@@ -18,7 +17,7 @@ from harness import (
     write_shards,
     write_sparse_model,
 )
-from harness.rpc import enum_name
+from harness.rpc import enum_name, refused
 
 
 @pytest.fixture

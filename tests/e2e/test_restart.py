@@ -10,7 +10,6 @@ from harness import (
     SEGMENT,
     digests,
     host,
-    refused,
     segment_digests,
     tensor,
     wait_until,
@@ -19,7 +18,7 @@ from harness import (
     write_shards,
 )
 from harness.builder import publish
-from harness.rpc import enum_name
+from harness.rpc import enum_name, refused
 
 TENSORS = {"a": tensor(40, 256, dtype="F32"), "b": tensor(10_000, seed=1)}
 OTHER = {"a": tensor(5_000, seed=2)}

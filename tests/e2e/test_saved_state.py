@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, digests, host, program, refused, tensor, wait_until, write_model
+from harness import ROOT, digests, host, program, tensor, wait_until, write_model
 from harness.builder import publish
+from harness.rpc import refused
 
 TENSORS = {"w": tensor(10_000)}
 FIXTURES = ROOT / "tests/fixtures"

@@ -6,18 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import (
-    DTYPE_BITS,
-    MIB,
-    Tensor,
-    digests,
-    encode,
-    refused,
-    tensor,
-    write_model,
-    write_shards,
-)
-from harness.rpc import enum_name
+from harness import DTYPE_BITS, MIB, Tensor, digests, encode, tensor, write_model, write_shards
+from harness.rpc import enum_name, refused
 
 LAYERS = {f"layer.{i}.weight": tensor(64, 33, dtype="BF16", seed=i) for i in range(9)}
 

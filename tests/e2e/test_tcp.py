@@ -11,8 +11,8 @@ from pathlib import Path
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import KIB, TIMEOUT, digests, refused, tensor, wait_until, write_model
-from harness.rpc import enum_name
+from harness import KIB, TIMEOUT, digests, tensor, wait_until, write_model
+from harness.rpc import enum_name, refused
 from harness.tcp import (
     LOOPBACK,
     Identity,

@@ -14,7 +14,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from harness import GIB, refused
+from harness import GIB
+from harness.rpc import refused
 
 Pair = collections.namedtuple("Pair", "first second")
 

@@ -12,8 +12,8 @@ import pytest
 import safetensors
 import test_torch
 from gguf import GGMLQuantizationType as Ggml
-from harness import MIB, SEGMENT, Tensor, digests, refused, tensor, write_model, write_shards
-from harness.rpc import enum_name
+from harness import MIB, SEGMENT, Tensor, digests, tensor, write_model, write_shards
+from harness.rpc import enum_name, refused
 from test_gguf import metadata, write_gguf, write_sbs
 from test_torch import FloatStorage, View, save_legacy, save_zip
 

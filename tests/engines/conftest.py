@@ -1,6 +1,5 @@
 """Fixtures for the tests with real engines. Run them with `tests/run.sh engines`."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -9,42 +8,26 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import pytest
-import without_grpc
 
-sys.modules["harness.rpc"] = without_grpc
 pytest.register_assert_rewrite("harness")
 
-from harness import BUILD, MIB, Daemon, host  # noqa: E402
+from demo.daemon import TIMEOUT, Daemon  # noqa: E402
+from harness import BUILD, MIB, host  # noqa: E402
 
 # The package as it was built, for this process and its children.
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 
-def _with_numbers(fields):
-    """Protobuf's JSON has 64-bit integers as strings."""
-    return {key: int(value) if key.endswith("bytes") else value for key, value in fields.items()}
-
-
 class EngineDaemon(Daemon):
-    """The harness's daemon, with weightctl in place of the methods that need gRPC."""
+    """conda-forge has no gRPC for Python that installs beside this torch, so weightctl asks."""
 
-    def json(self, *arguments):
-        return json.loads(self.ctl(*arguments, "--json").stdout, object_hook=_with_numbers)
+    ctl_timeout = TIMEOUT
 
     def load(self, source, name, *flags):
         """Returns what `weightctl path` prints."""
-        self.ctl("load", source, "--name", name, *flags)
-        return Path(self.ctl("path", name).stdout.strip())
-
-    def unload(self, name):
-        self.ctl("unload", name)
-
-    def status(self):
-        return self.json("status")
-
-    def model(self, name):
-        return self.json("status", name)["models"][0]
+        self.serve(source, name, *flags)
+        return self.path(name)
 
     def who(self, name):
         """The processes that map a model, by pid."""
@@ -61,9 +44,10 @@ def folder():
 @pytest.fixture
 def daemon(monkeypatch):
     """A daemon that this process and its children find."""
-    with EngineDaemon() as each:
+    with EngineDaemon(BUILD / "bin", disk=host.DISK) as each:
         monkeypatch.setenv("WEIGHTD_RUNTIME_DIR", str(each.runtime_dir))
         yield each.start()
+        print(each.log)  # pytest shows it if the test failed.
 
 
 @pytest.fixture(params=["map", "copy"])

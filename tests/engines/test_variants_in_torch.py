@@ -113,7 +113,7 @@ def test_an_exported_variant_loads_without_its_source(daemon, checkpoint, folder
     (theirs,) = reports_of(partial(stock_loader, checkpoint, dtype="bfloat16"))
     daemon.load(checkpoint, "m", "--dtype", "bf16")
     daemon.ctl("export", "m", folder / "exported")
-    daemon.unload("m")
+    daemon.ctl("unload", "m")
     shutil.rmtree(checkpoint)
 
     (ours,) = reports_of(partial(stock_loader, folder / "exported"))

@@ -4,17 +4,17 @@ import pytest
 from harness import MIB
 from rig.contest import mib
 from rig.model import make_model
-from rig.programs import Daemon, Workload
+from rig.programs import GuestDaemon, Workload
 
 COPY = ("--backing", "copy")
 ALL_HOT = ("--backing", "map", "--hot", "*")
 
 
 def assert_refused(daemon, model, options, remedy):
-    outcome = daemon.attempt("load", model.path, *options)
-    assert outcome.status == 1
-    assert "needs" in outcome.errors
-    assert remedy in outcome.errors
+    done = daemon.ctl("load", model.path, *options, check=False)
+    assert done.returncode == 1
+    assert "needs" in done.stderr
+    assert remedy in done.stderr
     status = daemon.status()
     assert (status["models"], status["loading"], status["used_bytes"]) == ([], [], 0)
 
@@ -30,7 +30,7 @@ def report_refusal(machine, report):
 
 def test_beyond_the_budget(machine, free, budget, report_refusal):
     model = make_model(machine, 1.25 * free)
-    with Daemon(machine, budget) as daemon:
+    with GuestDaemon(machine, budget) as daemon:
         assert_refused(daemon, model, COPY, "--budget")
         assert_refused(daemon, model, ALL_HOT, "--budget")
     report_refusal("A copy, or --hot, beyond the budget")
@@ -39,7 +39,7 @@ def test_beyond_the_budget(machine, free, budget, report_refusal):
 def test_beyond_the_store(machine, free, budget, report_refusal):
     model = make_model(machine, free / 4)
     machine.run(f"mount -o remount,size={model.bytes // 2} /dev/shm")
-    with Daemon(machine, budget) as daemon:
+    with GuestDaemon(machine, budget) as daemon:
         assert_refused(daemon, model, COPY, "--store-dir")
     report_refusal("A copy beyond the store")
 
@@ -47,7 +47,7 @@ def test_beyond_the_store(machine, free, budget, report_refusal):
 def test_beyond_memory_max(machine, budget, report, report_refusal):
     limit = 192 * MIB
     model = make_model(machine, 1.5 * limit)
-    with Daemon(machine, budget, memory_max=limit) as daemon, Workload(machine) as engine:
+    with GuestDaemon(machine, budget, memory_max=limit) as daemon, Workload(machine) as engine:
         assert_refused(daemon, model, COPY, "cgroup")
         assert_refused(daemon, model, ALL_HOT, "cgroup")
         report_refusal("A copy, or --hot, beyond memory.max")
@@ -55,7 +55,7 @@ def test_beyond_memory_max(machine, budget, report, report_refusal):
         daemon.load(model, "--backing", "map")
         engine.attach(model)
         served = engine.use(model.tensors)
-        locked = daemon.model()["locked_bytes"]
+        locked = daemon.only_model()["locked_bytes"]
         work = f"Mapping {mib(model.bytes)} under a memory.max of {mib(limit)}"
         report(work, f"served, {mib(locked)} locked", target="served")
         assert 0 < locked < limit

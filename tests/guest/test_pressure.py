@@ -5,7 +5,7 @@ import time
 from harness import MIB, wait_until
 from rig.contest import mib
 from rig.model import make_model
-from rig.programs import Daemon, Workload
+from rig.programs import GuestDaemon, Workload
 
 STEP = 8 * MIB
 
@@ -21,7 +21,7 @@ def test_memory_is_given_back_and_taken_again(machine, free, budget, report):
     def locked():
         return machine.counter("/proc/meminfo", "Mlocked")
 
-    with Daemon(machine, budget) as daemon, Workload(machine) as engine:
+    with GuestDaemon(machine, budget) as daemon, Workload(machine) as engine:
         daemon.load(model, "--hot", model.tensor_name(hot))
         engine.attach(model)  # A model with a client is not evicted whole.
         at_first = locked()

@@ -3,7 +3,7 @@
 from harness import MIB, wait_until
 from rig.contest import mib
 from rig.model import make_model
-from rig.programs import DEFAULT_LOCK_LIMIT, Daemon, Workload
+from rig.programs import DEFAULT_LOCK_LIMIT, GuestDaemon, Workload
 
 BLOCK = 2 * MIB  # Prefetch reads whole blocks.
 SEGMENT = 16 * MIB
@@ -16,11 +16,11 @@ def topics(status):
 def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget, report):
     model = make_model(machine, free / 4)
     with (
-        Daemon(machine, budget, lock_limit=DEFAULT_LOCK_LIMIT) as daemon,
+        GuestDaemon(machine, budget, lock_limit=DEFAULT_LOCK_LIMIT) as daemon,
         Workload(machine) as engine,
     ):
         daemon.load(model)
-        status = daemon.model()
+        status = daemon.only_model()
         assert status["locked_bytes"] <= DEFAULT_LOCK_LIMIT
         assert "locking" in topics(status)
 
@@ -29,7 +29,7 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
         with daemon.paused(), Workload(machine) as hog:
             hog.take(free - model.bytes * 2 // 5)
         wait_until(
-            lambda: daemon.model()["resident_bytes"] == model.bytes,
+            lambda: daemon.only_model()["resident_bytes"] == model.bytes,
             "the sweep has read the model again",
             interval=2,
         )
@@ -46,10 +46,10 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
 
 def test_residency_of_another_users_file_is_an_estimate(machine, free, report):
     model = make_model(machine, free / 2, owner=0)
-    with Daemon(machine, model.bytes // 4) as daemon:
+    with GuestDaemon(machine, model.bytes // 4) as daemon:
         daemon.load(model)
         machine.drop_caches()
-        status = daemon.model()
+        status = daemon.only_model()
         locked = machine.counter("/proc/meminfo", "Mlocked")
 
     work = f"Resident of root's {mib(model.bytes)}, with {mib(locked)} locked and no more"
@@ -62,7 +62,7 @@ def test_residency_of_another_users_file_is_an_estimate(machine, free, report):
 def test_prefetch_reads_only_what_is_cold(machine, free, report):
     model = make_model(machine, free / 2)
     wanted, warm = model.tensors[8:16], model.tensors[8:16:2]
-    with Daemon(machine, 2 * SEGMENT) as daemon, Workload(machine) as engine:
+    with GuestDaemon(machine, 2 * SEGMENT) as daemon, Workload(machine) as engine:
 
         def bytes_read_by(work):
             before = machine.bytes_read("model")
@@ -77,7 +77,7 @@ def test_prefetch_reads_only_what_is_cold(machine, free, report):
         machine.drop_caches()
         engine.map(model)
         engine.use(warm)
-        assert not daemon.model()["resident_estimated"]
+        assert not daemon.only_model()["resident_estimated"]
 
         first, second = bytes_read_by(prefetch), bytes_read_by(prefetch)
         faulted = bytes_read_by(lambda: engine.use(wanted))

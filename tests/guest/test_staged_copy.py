@@ -8,7 +8,7 @@ def test_each_cold_byte_is_read_about_once(machine, free, budget, report):
     model = make_model(machine, 1.5 * machine.memory)
     for kept in (free // 2, budget):
         with contender(machine, model, budget=kept, hints=True) as it:
-            cold = model.bytes - it.daemon.model()["locked_bytes"]
+            cold = model.bytes - it.daemon.only_model()["locked_bytes"]
             with it.measuring():
                 it.engine.copy()
         work = f"weightd_copy of {mib(model.bytes)}, {mib(cold)} of it not locked"

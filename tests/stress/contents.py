@@ -6,8 +6,9 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-from harness import Daemon, Tensor, digests, write_model
+from harness import Tensor, digests, write_model
 from harness.builder import Builder
+from harness.daemon import RpcDaemon
 
 WEIGHTS = "model.safetensors"
 KINDS = ("map", "copy", "variant", "published")
@@ -58,7 +59,7 @@ class Content:
             tensors = _tensors(seed, elements, "F16")
         return cls(kind, source, tensors, digests(tensors))
 
-    def serve(self, daemon: Daemon, name: str) -> list[str]:
+    def serve(self, daemon: RpcDaemon, name: str) -> list[str]:
         """Gives the topics of the notes that came with it, or raises Failed or Interrupted."""
         if self.kind == "published":
             self._publish(daemon, name)
@@ -69,7 +70,7 @@ class Content:
         except grpc.RpcError as error:
             raise translate(error) from None
 
-    def _publish(self, daemon: Daemon, name: str) -> None:
+    def _publish(self, daemon: RpcDaemon, name: str) -> None:
         with Builder(daemon, name, key=self.source.name) as builder:
             answer = builder.hear()
             if answer == "building":

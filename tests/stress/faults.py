@@ -4,11 +4,8 @@ import contextlib
 import ctypes
 import enum
 import mmap
-import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 from harness import BUILD
 from subject import Subject
@@ -64,9 +61,9 @@ class FaultyDaemon(Subject):
         super().__init__()
         library = BUILD / "lib/libweightd_faults.so"
         assert library.exists(), f"{library} is missing; build it with tests/run.sh stress"
-        self._preload = {"LD_PRELOAD": str(library), "WEIGHTD_FAULT_PLAN": str(plan_file)}
+        self.variables = {"LD_PRELOAD": str(library), "WEIGHTD_FAULT_PLAN": str(plan_file)}
         # Or the arena that malloc reserves for each new thread would count among the steps.
-        self._preload["MALLOC_ARENA_MAX"] = "1"
+        self.variables["MALLOC_ARENA_MAX"] = "1"
         plan_file.write_bytes(bytes(_Plan()))
         with plan_file.open("r+b") as file:
             self._plan = _Plan.from_buffer(mmap.mmap(file.fileno(), 0))
@@ -87,7 +84,3 @@ class FaultyDaemon(Subject):
     def fault(self) -> str:
         """The call that the last `failing` hit first, such as "mkdir /path". Empty if none."""
         return self._plan.first_fault.decode()
-
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        with mock.patch.dict(os.environ, self._preload):
-            return super()._spawn()

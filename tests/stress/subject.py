@@ -10,21 +10,16 @@ from typing import Self
 
 import safetensors
 from contents import WEIGHTS, Digests
-from harness import TIMEOUT, Daemon, Holder, wait_until
+from harness import TIMEOUT, Holder
+from harness.daemon import RpcDaemon
 
 DESCRIPTORS = "descriptors"
 
 
-class Subject(Daemon):
+class Subject(RpcDaemon):
     def start(self) -> Self:
-        earlier = [getattr(self, name, None) for name in ("admin", "read_only")]
         super().start()
-        if earlier[0]:
-            # Learning the messages anew would take longer than the daemon's start.
-            self.admin.schema = earlier[0].schema
-            for rpc in earlier:
-                rpc.channel.close()
-        self.status()  # Connects, and the first time learns every message.
+        self.status()  # Connects.
         return self
 
     def restart(self) -> None:
@@ -32,18 +27,9 @@ class Subject(Daemon):
         self.start()
 
     def kill_while_starting(self, seconds: float) -> None:
-        self._process = self._spawn()
+        self.spawn()
         time.sleep(seconds)
         self.kill()
-
-    def try_to_start(self) -> None:
-        """Lets it end or get as far as listening, and then kills it."""
-        process = self._spawn()
-        try:
-            wait_until(lambda: process.poll() is not None or self._listens(), "it ends or listens")
-        finally:
-            process.kill()
-            process.wait()
 
     def topics(self, name: str) -> list[str]:
         """Of the notes on that model and on the daemon."""

@@ -1,6 +1,7 @@
 """Fails the system calls of a start in turn. What only the store holds must outlast that."""
 
 import itertools
+import signal
 
 import pytest
 from contents import Content
@@ -13,7 +14,8 @@ NAME = "m"
 def assert_survives(daemon, content, kind, number, mode):
     daemon.kill()
     with daemon.failing(kind, number, mode):
-        daemon.try_to_start()
+        if daemon.try_to_start():
+            daemon.end(signal.SIGKILL)
     daemon.start()
     assert daemon.served(NAME) == content.digests, f"lost to {kind} {number}: `{daemon.fault}`"
 

@@ -14,5 +14,4 @@ WEIGHTD_GUEST_CACHE=$(cache_dir)/guest
 bash "$root/tests/guest/boot/fetch_kernel.sh" "$WEIGHTD_GUEST_CACHE/kernel"
 
 say "guest tests"
-WEIGHTD_BUILD_DIR=$root/build/release PYTHONPATH=$root/deploy \
-  exec python -B -m pytest -v "$root/tests/guest" "$@"
+WEIGHTD_BUILD_DIR=$root/build/release exec python -B -m pytest -v "$root/tests/guest" "$@"

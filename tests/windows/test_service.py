@@ -4,7 +4,8 @@ import socket
 import urllib.request
 
 import pytest
-from harness import TIMEOUT, Rpc, digests, hub, wait_until
+from harness import TIMEOUT, digests, hub, wait_until
+from harness.rpc import Rpc
 from wine import PARAMCHANGE, RUNNING, STOP, STOPPED, dos
 
 PROGRAMS = {"weightd.exe", "weightctl.exe", "weightd.dll"}

@@ -11,13 +11,13 @@ from harness import (
     digests,
     host,
     hub,
-    refused,
     tensor,
     wait_until,
     write_model,
     write_segments,
     write_shards,
 )
+from harness.rpc import refused
 from safetensors.numpy import load_file
 from wine import dos
 

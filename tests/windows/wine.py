@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, TIMEOUT, Rpc, wait_until
+from harness import BUILD, TIMEOUT, wait_until
+from harness.rpc import Rpc
 
 STOPPED, RUNNING = "1", "4"
 STOP, PARAMCHANGE = 1, 6

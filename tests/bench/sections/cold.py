@@ -57,7 +57,7 @@ def measure(setup: Setup, daemon: Daemon) -> Findings:
     lacks = []
 
     def load(backing: str) -> float:
-        seconds = timed(lambda: daemon.load(model, name=backing, backing=backing))
+        seconds = timed(lambda: daemon.serve(model, backing, "--backing", backing))
         lacks.extend(fallbacks(daemon))
         unload(daemon, backing)
         return seconds

@@ -53,11 +53,11 @@ def _copy_gpt2(folder: Path) -> None:
 def _later_load(setup: Setup, daemon: Daemon) -> Findings:
     ours, twin = setup.generated("gpt2", _copy_gpt2), setup.generated("gpt2-twin", _copy_gpt2)
     _probe(daemon, "load", "weightd", ours, "bf16")  # The first worker.
-    daemon.ctl("load", ours, "--name", "variant", "--dtype", "bf16")
+    daemon.serve(ours, "variant", "--dtype", "bf16")
     warm_by_reading(twin / "model.safetensors")
     ways = {
         "`weightd.transformers`": ("weightd", ours),
-        "stock on `weightctl path`": ("stock", Path(daemon.ctl("path", "variant").strip())),
+        "stock on `weightctl path`": ("stock", daemon.path("variant")),
         "stock": ("stock", twin),
     }
     contenders = {k: partial(_probe, daemon, "load", *way, "bf16") for k, way in ways.items()}
@@ -111,7 +111,7 @@ def _whole_load(setup: Setup, daemon: Daemon) -> Findings:
 
     def ours() -> float:
         warm_by_reading(weights)
-        seconds = timed(lambda: daemon.ctl("load", folder, "--name", "whole", "--dtype", "bf16"))
+        seconds = timed(lambda: daemon.serve(folder, "whole", "--dtype", "bf16"))
         unload(daemon, "whole")
         return seconds
 
@@ -154,7 +154,7 @@ def _llama(setup: Setup, daemon: Daemon) -> Findings:
         outputs.add(answer["content"])
         return float(answer["timings"]["predicted_per_second"])
 
-    paths = {f"`{each}`": Path(daemon.ctl("path", each).strip()) for each in BACKINGS}
+    paths = {f"`{each}`": daemon.path(each) for each in BACKINGS}
     paths["no daemon"] = twin
     contenders = {k: partial(tokens_per_second, k, path) for k, path in paths.items()}
     samples = interleave(contenders, setup.rounds)

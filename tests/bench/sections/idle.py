@@ -4,22 +4,19 @@ import json
 import os
 import shutil
 import struct
-import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from demo.daemon import Daemon, private_daemon
+from demo.daemon import Daemon
 from demo.host import GIB, MIB, read_sizes
 from demo.text import format_size, format_time
 
-from bench.measure import timed, unload, wait_until
+from bench.measure import timed, unload
 from bench.report import Findings, Row
-from bench.setup import Setup
+from bench.setup import DISK, Setup
 
 SETTLING_SECONDS = 2
 IDLE_SECONDS = 20
@@ -45,37 +42,26 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
-@contextmanager
-def unprivileged_daemon(bin_dir: Path, budget: int) -> Iterator[Daemon]:
+def unprivileged_daemon(setup: Setup, folder: Path, budget: int) -> Daemon:
     """Runs as ourselves, or as nobody if we are root, with the usual lock limit."""
-    user = os.getuid() or NOBODY
-    with TemporaryDirectory(prefix="weightd-", dir="/dev/shm") as home:
-        os.chown(home, user, -1)
-        command = ["prlimit", f"--memlock={LOCK_LIMIT}"]
-        if user != os.getuid():
-            command += ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-        command += [str(shutil.copy(bin_dir / "weightd", home)), "--budget", str(budget)]
-        for folder in ("runtime", "state", "store"):
-            command += [f"--{folder}-dir", f"{home}/{folder}"]
-        daemon = Daemon(bin_dir, Path(home, "runtime"))
-        with subprocess.Popen(command, cwd=home, stderr=subprocess.DEVNULL) as process:
-            try:
-                wait_until(daemon.answers, "weightd did not start as an unprivileged user")
-                yield daemon
-            finally:
-                process.terminate()
+    shutil.copytree(setup.bin_dir.parent / "lib", folder / "lib")  # Where nobody can reach them.
+    (folder / "bin").mkdir()
+    for name in ("weightd", "weightctl"):
+        shutil.copy(setup.bin_dir / name, folder / "bin")
+    limits = {"memlock": LOCK_LIMIT}
+    return Daemon(folder / "bin", f"--budget={budget}", user=os.getuid() or NOBODY, limits=limits)
 
 
 def measure_idle(daemon: Daemon, source: Path, who: str) -> list[Row]:
-    daemon.load(source, "idle", "map")
-    pid = daemon.status()["pid"]
+    daemon.serve(source, "idle", "--backing", "map")
+    pid = daemon.pid
     time.sleep(SETTLING_SECONDS)
     before = cpu_seconds(pid)
     seconds = timed(partial(time.sleep, IDLE_SECONDS))
     share = (cpu_seconds(pid) - before) / seconds
     sizes = read_sizes(f"/proc/{pid}/status")
     own = sizes["RssAnon"] + sizes["VmPTE"]
-    kept = format_size(int(daemon.model("idle")["kept_bytes"]))
+    kept = format_size(daemon.model("idle")["kept_bytes"])
     state = f"idle {who}, {kept} kept, {format_size(sizes['VmLck'])} locked"
     unload(daemon, "idle")
     return [
@@ -86,10 +72,11 @@ def measure_idle(daemon: Daemon, source: Path, who: str) -> list[Row]:
 
 def measure_vast(setup: Setup, folder: Path) -> list[Row]:
     loads, statuses = [], []
-    with private_daemon(setup.bin_dir, "--budget", str(VAST_BUDGET)) as daemon:
+    with setup.daemon(VAST_BUDGET) as daemon:
+        daemon.start()
         for _ in range(setup.rounds):
             source = write_sparse_model(folder / "vast.safetensors", VAST_BYTES)
-            loads.append(timed(partial(daemon.load, source, "vast")))
+            loads.append(timed(partial(daemon.serve, source, "vast")))
             statuses.append(timed(partial(daemon.model, "vast")))
             unload(daemon, "vast")
             source.unlink()
@@ -102,14 +89,14 @@ def measure_vast(setup: Setup, folder: Path) -> list[Row]:
 def measure(setup: Setup, daemon: Daemon) -> Findings:
     size = 2 * setup.model_bytes
     # Not in the data folder, which another user may be unable to reach.
-    with TemporaryDirectory(prefix="weightd-", dir="/var/tmp") as name:
+    with TemporaryDirectory(prefix="weightd-", dir=DISK) as name:
         folder = Path(name)
         folder.chmod(0o755)
         source = write_sparse_model(folder / "idle.safetensors", size)
         source.chmod(0o644)
         rows = measure_idle(daemon, source, "daemon")
-        with unprivileged_daemon(setup.bin_dir, size + 16 * MIB) as unprivileged:
-            rows += measure_idle(unprivileged, source, "unprivileged daemon")
+        with unprivileged_daemon(setup, folder, size + 16 * MIB) as unprivileged:
+            rows += measure_idle(unprivileged.start(), source, "unprivileged daemon")
         rows += measure_vast(setup, folder)
     owner = "owns" if os.getuid() else "does not own"
     notes = [

@@ -22,7 +22,7 @@ def p99(samples: list[float]) -> float:
 
 def measure(setup: Setup, daemon: Daemon) -> Findings:
     other = setup.twin()
-    daemon.load(setup.model(), name="served", backing="map")
+    daemon.serve(setup.model(), "served", "--backing", "map")
 
     def sample_during(work: Callable[[], object]) -> Samples:
         return dict(probe(daemon, "latency", "served", work))
@@ -31,7 +31,7 @@ def measure(setup: Setup, daemon: Daemon) -> Findings:
         if backing is None:
             return sample_during(partial(time.sleep, 1))
         make_cold(other)
-        samples = sample_during(partial(daemon.load, other, "other", backing))
+        samples = sample_during(partial(daemon.serve, other, "other", "--backing", backing))
         unload(daemon, "other")
         return samples
 

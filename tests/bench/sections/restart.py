@@ -1,25 +1,21 @@
 """How soon a killed daemon serves again, and what it reads to get there."""
 
 import re
-import socket
-import subprocess
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
-from demo.daemon import PATIENCE_SECONDS, Daemon
+from demo.daemon import Daemon, wait_until
 from demo.host import GIB, drop_from_cache
 from demo.model import write_safetensors
 from demo.programs import RunError
 from demo.text import format_size, format_time
 from demo.workers import worker
 
-from bench.measure import BACKINGS, timed, wait_until
+from bench.measure import BACKINGS, timed
 from bench.report import Findings, Row
 from bench.sections.scale import MANY, write_shards
 from bench.setup import Setup
@@ -39,90 +35,43 @@ class Restart:
     copied_bytes: int
 
 
-class Service:
-    """A daemon that can be killed, and started again on the same folders."""
-
-    def __init__(self, setup: Setup, home: Path, store: Path) -> None:
-        self.daemon = Daemon(setup.bin_dir, home / "run")
-        self._command: list[str | Path] = [
-            setup.bin_dir / "weightd",
-            *("--runtime-dir", self.daemon.runtime_dir, "--state-dir", home / "state"),
-            *("--store-dir", store, "--budget", str(setup.model_bytes + GIB)),
-            *("--log-level", "error"),
-        ]
-
-    def start(self) -> None:
-        self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self._listens():
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise RunError("weightd did not start")
-            time.sleep(0.001)
-
-    def wait_until_ready(self) -> None:
-        wait_until(self.daemon.answers, "weightd does not answer")
-        wait_until(lambda: self.daemon.status()["ready"], "weightd does not get ready")
-
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def io(self, counter: str) -> int:
-        found = re.search(
-            rf"^{counter}: (\d+)", Path(f"/proc/{self._process.pid}/io").read_text(), re.M
-        )
-        assert found
-        return int(found[1])
-
-    def _listens(self) -> bool:
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self.daemon.runtime_dir / "attach.sock")) == 0
+def io_counter(daemon: Daemon, name: str) -> int:
+    found = re.search(rf"^{name}: (\d+)", Path(f"/proc/{daemon.pid}/io").read_text(), re.M)
+    assert found
+    return int(found[1])
 
 
-@contextmanager
-def running_service(setup: Setup) -> Iterator[Service]:
-    with (
-        TemporaryDirectory(prefix="weightd-", dir="/var/tmp") as home,
-        TemporaryDirectory(prefix="weightd-store-", dir="/dev/shm") as store,
-    ):
-        service = Service(setup, Path(home), Path(store))
-        try:
-            service.start()
-            service.wait_until_ready()
-            yield service
-        finally:
-            service.kill()
-
-
-def restart(service: Service, name: str, checksum: int) -> Restart:
-    service.kill()
+def restart(daemon: Daemon, name: str, checksum: int) -> Restart:
+    daemon.kill()
     start = time.perf_counter()
-    service.start()
-    with worker(service.daemon, "attach", name) as client:
+    daemon.start()
+    with worker(daemon, "attach", name) as client:
         attach_seconds = time.perf_counter() - start
-        service.wait_until_ready()
+        wait_until(lambda: daemon.status()["ready"], "weightd is ready", 0.05)
         ready_seconds = time.perf_counter() - start
         if client.checksum != checksum:
             raise RunError(f"{name} has other bytes after a restart")
     time.sleep(SETTLING_SECONDS)  # Reading in the background would count too.
-    return Restart(attach_seconds, ready_seconds, service.io("read_bytes"), service.io("rchar"))
+    read, copied = io_counter(daemon, "read_bytes"), io_counter(daemon, "rchar")
+    return Restart(attach_seconds, ready_seconds, read, copied)
 
 
 def compare(setup: Setup, label: str, models: Models) -> tuple[list[Row], str]:
     for source, _ in models.values():
         for file in source.iterdir() if source.is_dir() else [source]:
             drop_from_cache(file)
-    with running_service(setup) as service:
+    with setup.daemon(setup.model_bytes + GIB) as daemon:
+        daemon.start()
         cold_seconds = sum(
-            timed(partial(service.daemon.load, source, name, backing))
+            timed(partial(daemon.serve, source, name, "--backing", backing))
             for name, (source, backing) in models.items()
         )
-        cold_bytes = service.io("read_bytes")
+        cold_bytes = io_counter(daemon, "read_bytes")
         *_, last = models
-        with worker(service.daemon, "attach", last) as client:
+        with worker(daemon, "attach", last) as client:
             checksum = client.checksum
-        restarts = [restart(service, last, checksum) for _ in range(setup.rounds)]
-        if len(service.daemon.status()["models"]) != len(models):
+        restarts = [restart(daemon, last, checksum) for _ in range(setup.rounds)]
+        if len(daemon.status()["models"]) != len(models):
             raise RunError(f"a restart lost some of: {label}")
     if not cold_bytes:
         raise RunError(f"the cold load read nothing: {setup.data_dir} must be on a drive")

@@ -58,7 +58,7 @@ def measure(setup: Setup, daemon: Daemon) -> Findings:
     for tensors in (FEW, MANY):
         name = f"tensors-{tensors}"
         folder = setup.generated(name, partial(write_shards, tensors))
-        load_seconds[tensors] = timed(partial(daemon.load, folder, name))
+        load_seconds[tensors] = timed(partial(daemon.serve, folder, name))
 
     works: dict[str, Callable[[Daemon, int], float]] = {"list": list_tensors, "attach": attach}
     contenders = {(w, n): partial(works[w], daemon, n) for w in works for n in (FEW, MANY)}

@@ -24,7 +24,7 @@ def _rate(daemon: Daemon, model: Path, mode: str, threads: int, source: str | Pa
 
 def _warm(setup: Setup, daemon: Daemon) -> dict[str, list[float]]:
     model = setup.model()
-    daemon.load(model, name="warm", backing="map")
+    daemon.serve(model, "warm", "--backing", "map")
     modes = {
         f"warm {mode}": partial(_rate, daemon, model, mode, THREADS, "warm")
         for mode in ("staged", "memcpy")
@@ -41,7 +41,7 @@ def _cold(setup: Setup) -> dict[str, list[float]]:
 
         def staged() -> float:
             make_cold(model)
-            daemon.load(model, name="cold", backing="map")
+            daemon.serve(model, "cold", "--backing", "map")
             rate = _rate(daemon, model, "staged", THREADS, "cold")
             unload(daemon, "cold")
             return rate

@@ -1,7 +1,7 @@
-"""Real daemons, clients and model files for the end-to-end tests."""
+"""Real clients and model files for the tests. What needs gRPC is imported by its module."""
 
-from harness.attach import AttachSocket, frame
-from harness.daemon import Daemon
+from demo.daemon import TIMEOUT, wait_until
+
 from harness.holder import Holder
 from harness.models import (
     DTYPE_BITS,
@@ -16,8 +16,7 @@ from harness.models import (
     write_shards,
     write_sparse_model,
 )
-from harness.programs import BUILD, ROOT, TIMEOUT, program, wait_until
-from harness.rpc import Rpc, refused
+from harness.programs import BUILD, ROOT, program
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -32,16 +31,11 @@ __all__ = [
     "ROOT",
     "SEGMENT",
     "TIMEOUT",
-    "AttachSocket",
-    "Daemon",
     "Holder",
-    "Rpc",
     "Tensor",
     "digests",
     "encode",
-    "frame",
     "program",
-    "refused",
     "segment_digests",
     "tensor",
     "wait_until",

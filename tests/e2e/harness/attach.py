@@ -7,7 +7,8 @@ import struct
 from pathlib import Path
 from typing import Any, Self
 
-from harness.programs import TIMEOUT
+from demo.daemon import TIMEOUT
+
 from harness.rpc import Rpc
 
 _MAX_DESCRIPTORS = 64

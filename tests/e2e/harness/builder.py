@@ -5,9 +5,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from harness.daemon import Daemon
+from demo.daemon import TIMEOUT
+
+from harness.daemon import RpcDaemon
 from harness.models import Tensors
-from harness.programs import TIMEOUT, program
+from harness.programs import program
 
 
 def _bytes(value: bytes | str) -> bytes:
@@ -26,7 +28,12 @@ class Builder:
     """
 
     def __init__(
-        self, daemon: Daemon, name: str = "m", key: str = "k", timeout_ms: int = 0, numa: str = ""
+        self,
+        daemon: RpcDaemon,
+        name: str = "m",
+        key: str = "k",
+        timeout_ms: int = 0,
+        numa: str = "",
     ) -> None:
         pipe = subprocess.PIPE
         command = [str(program("weightd_builder")), name, key, str(timeout_ms), numa]
@@ -86,7 +93,7 @@ class Builder:
 
 
 def publish(
-    daemon: Daemon,
+    daemon: RpcDaemon,
     tensors: Tensors,
     metadata: Mapping[str, str] | None = None,
     name: str = "m",

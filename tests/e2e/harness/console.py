@@ -5,9 +5,10 @@ import os
 import select
 import subprocess
 
+from demo.daemon import TIMEOUT
 from google.protobuf import json_format
 
-from harness.programs import TIMEOUT, program
+from harness.programs import program
 
 
 @contextlib.contextmanager

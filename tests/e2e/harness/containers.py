@@ -15,7 +15,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from harness.programs import TIMEOUT, program, wait_until
+from demo.daemon import TIMEOUT, wait_until
+
+from harness.programs import program
 
 NAMESPACES = ("--mount", "--pid", "--ipc", "--net")
 

@@ -5,7 +5,10 @@ import subprocess
 from collections.abc import Mapping
 from typing import Self
 
-from harness.programs import TIMEOUT, as_user, program
+from demo.daemon import TIMEOUT
+from demo.programs import as_user
+
+from harness.programs import program
 
 
 class Holder:

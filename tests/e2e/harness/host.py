@@ -144,11 +144,6 @@ def can_lock(size: int) -> bool:
         return bool(_libc.mlock(ctypes.c_void_p(start), ctypes.c_size_t(size)) == 0)
 
 
-def is_sanitized(pid: int) -> bool:
-    """Whether a process runs under AddressSanitizer or ThreadSanitizer."""
-    return bool(re.search(r"/lib[at]san\.so", Path(f"/proc/{pid}/maps").read_text()))
-
-
 def exchange(one: Path, other: Path) -> None:
     """Swaps two names in one step, whatever kinds of file they are."""
     assert _libc.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0

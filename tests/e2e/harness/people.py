@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from demo.daemon import TIMEOUT
+
 from harness.attach import AttachSocket
-from harness.daemon import Daemon
-from harness.programs import TIMEOUT, program
+from harness.daemon import RpcDaemon
+from harness.programs import program
 
 OWNER = 61001  # The daemon's user.
 GROUP = 61100
@@ -26,7 +28,7 @@ class Person:
         """The arguments that make `subprocess` run a program as this user."""
         return {"user": self.uid, "group": self.gid, "extra_groups": self.groups, "cwd": "/"}
 
-    def ctl(self, daemon: Daemon, *arguments: object) -> subprocess.CompletedProcess[bytes]:
+    def ctl(self, daemon: RpcDaemon, *arguments: object) -> subprocess.CompletedProcess[bytes]:
         command = [str(program("weightctl", self.uid)), *map(str, arguments)]
         return subprocess.run(
             command, env=daemon.env, capture_output=True, timeout=TIMEOUT, **self.identity
@@ -46,7 +48,7 @@ class Person:
             os.setegid(gid)
             os.setgroups(groups)
 
-    def connect(self, daemon: Daemon) -> AttachSocket:
+    def connect(self, daemon: RpcDaemon) -> AttachSocket:
         for name in ("ClientFrame", "DaemonFrame"):
             daemon.admin.message(name)  # Reflection needs admin.sock, so ask while we are root.
         with self.acting():

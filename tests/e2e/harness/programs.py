@@ -1,4 +1,4 @@
-"""Finding, starting and waiting for the programs under test."""
+"""Finding the programs under test."""
 
 import atexit
 import functools
@@ -7,18 +7,12 @@ import re
 import shutil
 import stat
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+
+from demo.programs import as_user
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = (ROOT / os.environ.get("WEIGHTD_BUILD_DIR", "build/release")).resolve()
-
-# Seconds. It only turns a hang into a failure: no test waits this long when all is well.
-TIMEOUT = float(os.environ.get("WEIGHTD_TEST_TIMEOUT", 60))
-
-T = TypeVar("T")
 
 
 def program(name: str, user: int | None = None) -> Path:
@@ -42,21 +36,5 @@ def _public_build() -> Path:
     return copy
 
 
-def as_user(user: int | None) -> dict[str, Any]:
-    """The arguments that make `subprocess` run a program as `user`."""
-    if user in (None, os.getuid()):
-        return {}
-    return {"user": user, "group": user, "extra_groups": [], "cwd": "/"}
-
-
 def assert_no_sanitizer_report(output: str) -> None:
     assert not re.search(r"(ERROR|WARNING): \w+Sanitizer|runtime error:", output), output
-
-
-def wait_until(condition: Callable[[], T], what: str, interval: float = 0.01) -> T:
-    """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + TIMEOUT
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(interval)
-    return value

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import pytest
+from demo.daemon import TIMEOUT
 
-from harness.daemon import Daemon
-from harness.programs import BUILD, TIMEOUT
+from harness.daemon import RpcDaemon
+from harness.programs import BUILD
 
 
 def import_weightd() -> Any:
@@ -24,7 +25,9 @@ def import_weightd() -> Any:
 
 
 @contextlib.contextmanager
-def start_python(daemon: Daemon, code: str, *arguments: object) -> Iterator[subprocess.Popen[str]]:
+def start_python(
+    daemon: RpcDaemon, code: str, *arguments: object
+) -> Iterator[subprocess.Popen[str]]:
     """Runs `code` after importing sys and weightd, with pipes for its standard streams."""
     # A shell's background job ignores SIGINT, and Python would inherit that.
     prelude = "import signal, sys, weightd; signal.signal(2, signal.default_int_handler)\n"
@@ -49,6 +52,6 @@ def finish(process: subprocess.Popen[str]) -> str:
     return output
 
 
-def run_python(daemon: Daemon, code: str, *arguments: object) -> str:
+def run_python(daemon: RpcDaemon, code: str, *arguments: object) -> str:
     with start_python(daemon, code, *arguments) as process:
         return finish(process)

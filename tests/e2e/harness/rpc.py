@@ -4,16 +4,15 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import grpc
 import pytest
+from demo.daemon import TIMEOUT
 from google.protobuf import descriptor_pool, message_factory
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-
-from harness.programs import TIMEOUT
 
 
 class Schema:
@@ -22,6 +21,8 @@ class Schema:
     def __init__(self, reflection: ProtoReflectionDescriptorDatabase) -> None:
         self._pool = descriptor_pool.DescriptorPool(reflection)
         self._classes: dict[str, Any] = {}
+        for name in ("service", "attach"):  # Now, while that server is there to ask.
+            self._pool.FindFileByName(f"weightd/v1/{name}.proto")
 
     def method(self, service: str, name: str) -> Any:
         return self._pool.FindServiceByName(f"weightd.v1.{service}").methods_by_name[name]
@@ -41,6 +42,8 @@ class Schema:
 
 
 class Rpc:
+    _schema: ClassVar[Schema | None] = None
+
     def __init__(
         self,
         where: Path | str,
@@ -57,7 +60,12 @@ class Rpc:
         else:
             self.channel = grpc.insecure_channel(address, options)
         self.reflection = ProtoReflectionDescriptorDatabase(self.channel)
-        self.schema = Schema(self.reflection)
+
+    @property
+    def schema(self) -> Schema:
+        """Learnt once for all: that takes longer than most tests do."""
+        Rpc._schema = Rpc._schema or Schema(self.reflection)
+        return Rpc._schema
 
     def message(self, name: str) -> Any:
         """The class of a weightd.v1 message."""

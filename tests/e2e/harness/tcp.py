@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 import grpc
+from demo.daemon import TIMEOUT
 
-from harness.programs import TIMEOUT
 from harness.rpc import Rpc
 
 LOOPBACK = "127.0.0.1"

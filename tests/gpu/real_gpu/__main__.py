@@ -30,7 +30,7 @@ def main() -> None:
         measures = (speed.beside_pinned, speed.beside_safetensors)
         print(format_report([measure(rig, arguments.rounds) for measure in measures]))
         largest = f"4KiB:{min(256, 1 << arguments.size_mib.bit_length() - 1)}MiB"
-        print("\n" + rig.daemon.ctl("probe", "--device", "gpu:0", "--range", largest))
+        print("\n" + rig.daemon.ctl("probe", "--device", "gpu:0", "--range", largest).stdout)
 
 
 run_main("gpu", main)

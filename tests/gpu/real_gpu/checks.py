@@ -41,7 +41,7 @@ class Library(OnGpu):
 
     def test_the_probe_reads_each_kind_of_memory(self) -> None:
         flags = ("--device", "gpu:0", "--range", "4KiB:4MiB", "--repeat", "1", "--json")
-        report = json.loads(self.rig.daemon.ctl("probe", *flags))
+        report = json.loads(self.rig.daemon.ctl("probe", *flags).stdout)
         skipped = " ".join(note["message"] for note in report["notes"])
         kinds = {"device", "pinned"} | (set() if "managed" in skipped else {"managed"})
         self.assertEqual({run["memory"] for run in report["latency"]}, kinds)

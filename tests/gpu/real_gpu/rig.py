@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from demo.daemon import Daemon, private_daemon
+from demo.daemon import Daemon
 from demo.host import MIB
 from demo.model import transformer_shapes, write_safetensors
 from demo.programs import run
@@ -32,13 +32,14 @@ class Rig:
 def make_rig(bin_dir: Path, model_bytes: int) -> Iterator[Rig]:
     with (
         TemporaryDirectory(prefix="weightd-gpu-", dir="/var/tmp") as folder,
-        private_daemon(bin_dir, "--budget", str(3 * model_bytes + 256 * MIB)) as daemon,
+        Daemon(bin_dir, "--budget", str(3 * model_bytes + 256 * MIB)) as daemon,
     ):
         source = Path(folder, "model.safetensors")
         write_safetensors(source, transformer_shapes(model_bytes))
         os.sync()  # Writing back would compete with what is measured.
+        daemon.start()
         for backing in ("map", "copy"):
-            daemon.load(source, name=backing, backing=backing)
+            daemon.serve(source, backing, "--backing", backing)
         yield Rig(daemon, source)
 
 

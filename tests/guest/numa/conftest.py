@@ -3,7 +3,7 @@ from harness import MIB
 from rig import images
 from rig.machine import Machine, Node
 from rig.matrices import write_matrices
-from rig.programs import Daemon
+from rig.programs import GuestDaemon
 from rig.witness import TARGET
 
 NODE_MEMORY = 384 * MIB
@@ -35,7 +35,7 @@ def machine(guest, model):
 @pytest.fixture
 def daemon(machine, model):
     """It has no capability."""
-    with Daemon(machine, 4 * model.bytes) as daemon:
+    with GuestDaemon(machine, 4 * model.bytes) as daemon:
         yield daemon
 
 

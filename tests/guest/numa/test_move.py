@@ -2,7 +2,7 @@
 
 import pytest
 from rig.matrices import PAGE
-from rig.programs import Daemon, on_cpu
+from rig.programs import GuestDaemon, on_cpu
 from rig.witness import TARGET, Witness, assert_status_agrees, look_once
 
 COUNTS = ("moved_pages", "in_place_pages", "absent_pages", "stayed_pages")
@@ -29,7 +29,7 @@ def assert_locked(machine, sighting):
 @pytest.mark.parametrize("backing", ["copy", "map"])
 def test_with_cap_sys_nice_pages_move_under_a_client(machine, model, assert_placed, backing):
     with (
-        Daemon(machine, 2 * model.bytes, capability="sys_nice") as daemon,
+        GuestDaemon(machine, 2 * model.bytes, capability="sys_nice") as daemon,
         Witness(machine, model) as client,
     ):
         daemon.load(model, "--backing", backing, "--numa", "bind:0")
@@ -51,7 +51,7 @@ def test_with_cap_sys_nice_pages_move_under_a_client(machine, model, assert_plac
 
         assert client.passes() > 2
         assert machine.bytes_read(model.name) == read
-        status = daemon.model()
+        status = daemon.only_model()
     assert_status_agrees(status, sighting)
     assert (status["locked_bytes"], status["misplaced_bytes"]) == (model.bytes, 0)
 
@@ -64,7 +64,7 @@ def test_without_it_a_move_says_what_stayed(machine, model, daemon, report, asse
         client.keep_reading(view)
         exit_status, result = daemon.move(model, "bind:1")
         stuck = client.look(view)
-        status = daemon.model()
+        status = daemon.only_model()
         client.passes()
 
     work = f"move under a reader without CAP_SYS_NICE, {backing}"
@@ -88,7 +88,7 @@ def test_without_it_a_move_says_what_stayed(machine, model, daemon, report, asse
 
 def test_a_mapped_model_beyond_the_budget_moves_too(machine, model, assert_placed):
     with (
-        Daemon(machine, model.bytes // 2, capability="sys_nice") as daemon,
+        GuestDaemon(machine, model.bytes // 2, capability="sys_nice") as daemon,
         Witness(machine, model, on_cpu(0)) as client,
     ):
         daemon.load(model, "--backing", "map", "--numa", "bind:0")

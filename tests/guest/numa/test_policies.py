@@ -1,7 +1,7 @@
 """Where a load puts the pages, as a second process sees it."""
 
 import pytest
-from rig.programs import Daemon, in_cpuset, on_cpu
+from rig.programs import GuestDaemon, in_cpuset, on_cpu
 from rig.witness import TARGET, Witness, assert_status_agrees, look_once
 
 # What is asked for, and what that means here.
@@ -26,11 +26,11 @@ def test_a_policy_places_the_pages(machine, model, assert_placed, asked, start):
     if start == "map-cached":
         cache_on(wrong, machine, model)
     # On the wrong node's CPU, so that the kernel's default cannot pass for placement.
-    with Daemon(machine, 2 * model.bytes, setup=on_cpu(wrong)) as daemon:
+    with GuestDaemon(machine, 2 * model.bytes, setup=on_cpu(wrong)) as daemon:
         before = machine.bytes_read(model.name)
         daemon.load(model, "--backing", backing, "--numa", asked)
         read = machine.bytes_read(model.name) - before
-        status = daemon.model()
+        status = daemon.only_model()
         sighting = look_once(machine, model)
 
     assert_placed(f"--numa {asked}, {start}", sighting, policy, backing)
@@ -41,6 +41,7 @@ def test_a_policy_places_the_pages(machine, model, assert_placed, asked, start):
     assert status["misplaced_bytes"] <= (1 - TARGET) * model.bytes
 
 
+@pytest.mark.quick
 def test_each_client_gets_the_replica_on_its_node(machine, model, daemon, assert_placed):
     daemon.load(model, "--numa", "replicate")
     with (
@@ -69,7 +70,7 @@ def test_each_client_gets_the_replica_on_its_node(machine, model, daemon, assert
         assert [first.look(view) for view in views] == sightings[::-1]
 
         for node, engine in enumerate([second, first]):
-            path = daemon.ctl("path", model.name, "--node", str(node)).strip()
+            path = daemon.path(model.name, "--node", node)
             assert_placed(
                 f"path --node {node}", engine.look(engine.map(path)), f"bind:{node}", "map"
             )
@@ -77,10 +78,10 @@ def test_each_client_gets_the_replica_on_its_node(machine, model, daemon, assert
 
 
 def test_each_replica_counts_in_the_budget(machine, model):
-    with Daemon(machine, model.bytes * 3 // 2) as daemon:
-        outcome = daemon.attempt("load", model.path, "--numa", "replicate")
-        assert outcome.status == 1
-        assert "--budget" in outcome.errors
+    with GuestDaemon(machine, model.bytes * 3 // 2) as daemon:
+        done = daemon.ctl("load", model.path, "--numa", "replicate", check=False)
+        assert done.returncode == 1
+        assert "--budget" in done.stderr
         daemon.load(model, "--numa", "replicate:1")
 
 
@@ -96,14 +97,14 @@ def test_an_evicted_model_comes_back_on_its_nodes(machine, model, daemon, assert
 
 
 def test_a_cpuset_is_respected(machine, model, assert_placed):
-    with Daemon(machine, 2 * model.bytes, setup=in_cpuset(1)) as daemon:
-        outcome = daemon.attempt("load", model.path, "--numa", "bind:0")
-        assert outcome.status == 1
-        assert "node 0" in outcome.errors
-        assert "cpuset" in outcome.errors
+    with GuestDaemon(machine, 2 * model.bytes, setup=in_cpuset(1)) as daemon:
+        done = daemon.ctl("load", model.path, "--numa", "bind:0", check=False)
+        assert done.returncode == 1
+        assert "node 0" in done.stderr
+        assert "cpuset" in done.stderr
 
         daemon.load(model, "--backing", "copy", "--numa", "interleave")
-        status = daemon.model()
+        status = daemon.only_model()
         sighting = look_once(machine, model)
     assert_placed("--numa interleave in a cpuset of node 1", sighting, "bind:1", "copy")
     assert_status_agrees(status, sighting)

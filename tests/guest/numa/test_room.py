@@ -2,7 +2,7 @@
 
 import pytest
 from harness import MIB, wait_until
-from rig.programs import Daemon, Workload, in_cpuset
+from rig.programs import GuestDaemon, Workload, in_cpuset
 from rig.witness import look_once
 
 
@@ -27,9 +27,9 @@ def cache_on_node_1(machine, reader, free_below):
 
 def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, assert_placed):
     def assert_refused(*arguments):
-        outcome = daemon.attempt(*arguments)
-        assert outcome.status == 1
-        assert "node 1" in outcome.errors
+        done = daemon.ctl(*arguments, check=False)
+        assert done.returncode == 1
+        assert "node 1" in done.stderr
 
     with Workload(machine, in_cpuset(1)) as bystander:
         fill_node_1(machine, bystander, left=model.bytes * 9 // 10)
@@ -44,7 +44,7 @@ def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, ass
 
         daemon.load(model, "--backing", "copy", "--numa", "bind:0")
         assert_refused("move", model.name, "bind:1")
-        assert daemon.model()["numa"] == "bind:0"
+        assert daemon.only_model()["numa"] == "bind:0"
         assert_placed("bind:0 after a refused move", look_once(machine, model), "bind:0", "copy")
         bystander.take(MIB)
 
@@ -53,7 +53,10 @@ def test_a_node_that_is_too_small_is_refused(machine, model, daemon, report, ass
 
 
 def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
-    with Daemon(machine, model.bytes + 4 * MIB) as daemon, Workload(machine, in_cpuset(1)) as other:
+    with (
+        GuestDaemon(machine, model.bytes + 4 * MIB) as daemon,
+        Workload(machine, in_cpuset(1)) as other,
+    ):
         first = ("--name", "first", "--backing", "copy", "--numa", "bind:0", "--pin")
         daemon.ctl("load", model.path, *first)
         daemon.load(model, "--backing", "map", "--numa", "bind:1")
@@ -62,10 +65,10 @@ def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
         daemon.ctl("unload", "first")
 
         def remedies():
-            return [note["remedy"] for note in daemon.model()["notes"]]
+            return [note["remedy"] for note in daemon.only_model()["notes"]]
 
         wait_until(lambda: any("a node is full" in each for each in remedies()), "it stops")
-        assert daemon.model()["locked_bytes"] < model.bytes * 2 / 3
+        assert daemon.only_model()["locked_bytes"] < model.bytes * 2 / 3
         other.take(MIB)
 
 
@@ -73,7 +76,7 @@ def test_what_is_taken_on_later_stops_at_a_full_node(machine, model):
 @pytest.mark.parametrize("way", ["load", "move"])
 def test_a_node_full_of_page_cache_takes_a_model(machine, model, assert_placed, way, backing):
     with (
-        Daemon(machine, 2 * model.bytes) as daemon,
+        GuestDaemon(machine, 2 * model.bytes) as daemon,
         Workload(machine, in_cpuset(1)) as reader,
     ):
         if way == "move":

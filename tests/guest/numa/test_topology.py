@@ -22,9 +22,9 @@ def guest(tmp_path_factory, model):
 
 def test_a_node_that_can_hold_nothing_is_named(model, daemon):
     for node, fault in {2: "has no memory", 4: "does not exist"}.items():
-        outcome = daemon.attempt("load", model.path, "--numa", f"bind:{node}")
-        assert outcome.status == 1
-        assert f"node {node} {fault}" in outcome.errors
+        done = daemon.ctl("load", model.path, "--numa", f"bind:{node}", check=False)
+        assert done.returncode == 1
+        assert f"node {node} {fault}" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_only_interleave_uses_memory_without_cpus(
     machine, model, daemon, assert_placed, asked, policy
 ):
     daemon.load(model, "--backing", "copy", "--numa", asked)
-    status = daemon.model()
+    status = daemon.only_model()
     sighting = look_once(machine, model)
     assert_placed(f"--numa {asked} on odd nodes, as {policy}", sighting, policy, "copy")
     assert status["numa"] == policy
@@ -43,7 +43,7 @@ def test_only_interleave_uses_memory_without_cpus(
 
 def test_a_cpu_without_memory_gets_the_nearest_replica(machine, model, daemon, assert_placed):
     daemon.load(model, "--numa", "replicate")
-    status = daemon.model()
+    status = daemon.only_model()
     assert status["numa"] == "replicate:0-1"
     assert [each["node"] for each in status["nodes"] if each["bytes"]] == [0, 1]
     with Witness(machine, model, on_cpu(2)) as client:

@@ -8,7 +8,7 @@ from harness import MIB
 
 from rig.machine import Machine
 from rig.model import Model
-from rig.programs import Daemon, Workload
+from rig.programs import GuestDaemon, Workload
 
 
 def mib(size: float) -> str:
@@ -20,7 +20,7 @@ class Contender:
     """An engine, and the bytes read from the model's drive since its cache was cold."""
 
     engine: Workload
-    daemon: Daemon | None
+    daemon: GuestDaemon | None
     read_before: int  # By earlier contenders.
     warm_up: int = 0  # With the daemon's load.
     measured: int = 0
@@ -45,7 +45,7 @@ def contender(
     machine.drop_caches()
     read_before = machine.bytes_read("model")
     with contextlib.ExitStack() as stack:
-        daemon = stack.enter_context(Daemon(machine, budget)) if budget else None
+        daemon = stack.enter_context(GuestDaemon(machine, budget)) if budget else None
         if daemon:
             daemon.load(model)
         engine = stack.enter_context(Workload(machine))

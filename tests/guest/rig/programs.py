@@ -1,20 +1,22 @@
 """Programs that keep running in the guest: the daemon, and the workload."""
 
-import contextlib
 import csv
-import json
 import shlex
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+import signal
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any, Self, cast
 
-from harness import MIB, wait_until
+from demo.daemon import Daemon, parse_json
+from harness import MIB
 
-from rig.machine import USER, Machine, Outcome
+from rig.machine import USER, Machine
 from rig.matrices import Matrices
 from rig.model import Model
 
 RUNTIME_DIR = "/tmp/weightd"
-STATE_DIR = "/tmp/weightd-state"
 AS_USER = (
     f"env WEIGHTD_RUNTIME_DIR={RUNTIME_DIR} "
     f"/usr/bin/setpriv --reuid={USER} --regid={USER} --clear-groups"
@@ -39,10 +41,9 @@ def in_cpuset(node: int) -> str:
 class Process:
     """Runs as the unprivileged user, after root has run `setup` in the same process.
 
-    Leaving its `with` block checks that nothing has killed it, and ends it.
+    It is handled like a subprocess.Popen. Leaving its `with` block checks that nothing has killed
+    it, and ends it.
     """
-
-    terminated_status = 128 + 15
 
     def __init__(
         self,
@@ -67,18 +68,34 @@ class Process:
     def __exit__(self, failure: object, *_: object) -> None:
         if failure is TimeoutError:
             return  # The guest no longer answers.
-        stop = "kill $(cat pid) && until [ -s status ]; do sleep 0.1; done"
-        ending = self.machine.attempt(f"cd {self._home} && {stop}; cat status; cat log >&2")
-        print(ending.errors)  # pytest shows it if the test failed.
-        assert failure or int(ending.output) == self.terminated_status, ending.errors
+        self.send_signal(signal.SIGTERM)
+        status, log = self.wait(), self.log
+        print(log)  # pytest shows it if the test failed.
+        assert failure or status == -signal.SIGTERM, log
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        self.machine.run(f"kill -STOP $(cat {self._home}/pid)")
-        try:
-            yield
-        finally:
-            self.machine.run(f"kill -CONT $(cat {self._home}/pid)")
+    @property
+    def pid(self) -> int:
+        return int(self._read("pid"))
+
+    @property
+    def log(self) -> str:
+        return self._read("log")
+
+    def poll(self) -> int | None:
+        if not (status := self._read("status")):
+            return None
+        return int(status) if int(status) < 128 else 128 - int(status)
+
+    def wait(self, timeout: float | None = None) -> int:
+        """The machine has a timeout of its own."""
+        self.machine.run(f"until [ -s {self._home}/status ]; do sleep 0.1; done")
+        return cast(int, self.poll())
+
+    def send_signal(self, number: int) -> None:
+        self.machine.attempt(f"cd {self._home} && [ ! -s status ] && kill -{number} $(cat pid)")
+
+    def _read(self, name: str) -> str:
+        return self.machine.attempt(f"cat {self._home}/{name}").output
 
     def _ask(self, line: str) -> str:
         exchange = f'echo {shlex.quote(line)} 1<>in && read -r answer <>out && echo "$answer"'
@@ -116,17 +133,15 @@ class Workload(Process):
         self._ask(f"take {size}")
 
 
-class Daemon(Process):
-    """With `memory_max`, it runs in a cgroup of its own."""
+class GuestDaemon(Daemon):
+    """Starts when its `with` block does. With `memory_max`, it runs in a cgroup of its own."""
 
-    terminated_status = 0
     cgroup = "/sys/fs/cgroup/weightd"
 
     def __init__(
         self,
         machine: Machine,
         budget: int,
-        *flags: str,
         lock_limit: int | None = None,
         memory_max: int | None = None,
         setup: str = "true",
@@ -136,59 +151,58 @@ class Daemon(Process):
         if memory_max:
             machine.run(f"mkdir -p {self.cgroup} && echo {memory_max} >{self.cgroup}/memory.max")
             setup += f" && echo $$ >{self.cgroup}/cgroup.procs"
-        setup += f" && rm -rf {STATE_DIR}"  # Or it would load what the last daemon had.
-        folders = f"--runtime-dir {RUNTIME_DIR} --state-dir {STATE_DIR}"
-        command = f"weightd {folders} --budget {budget} {shlex.join(flags)}"
-        super().__init__(machine, command, setup, capability)
-        wait_until(self._listens, "the daemon listens", interval=0.2)
+        self._machine, self._setup, self._capability = machine, setup, capability
+        super().__init__(Path("/build/bin"), "--budget", str(budget))
+        self.runtime_dir = Path(RUNTIME_DIR)
 
-    def attempt(self, *arguments: str) -> Outcome:
-        return self.machine.attempt(f"{AS_USER} weightctl {shlex.join(arguments)}")
+    def __enter__(self) -> Self:
+        return self.start()
 
-    def ctl(self, *arguments: str) -> str:
-        return self.machine.run(f"{AS_USER} weightctl {shlex.join(arguments)}")
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is not TimeoutError:  # Or else the guest no longer answers.
+            print(self.log)  # pytest shows it if the test failed.
+            super().__exit__()
 
-    def load(self, model: Model | Matrices, *options: str) -> None:
-        self.ctl("load", model.path, "--name", model.name, *options)
+    def load(self, model: Model | Matrices, *flags: str) -> None:
+        self.serve(model.path, model.name, *flags)
 
-    def status(self) -> Any:
-        return self._json("status")
-
-    def model(self) -> Any:
-        """The status of the only model."""
+    def only_model(self) -> Any:
         (model,) = self.status()["models"]
         return model
 
     def segments(self, model: Model) -> Any:
-        return self._json("segments", model.name)["segments"]
+        return self.json("segments", model.name)["segments"]
 
     def move(self, model: Matrices, policy: str) -> tuple[int, Any]:
         """The exit status, and the MoveResult."""
-        outcome = self.attempt("move", model.name, policy, "--json")
-        assert outcome.output, outcome.errors
-        return outcome.status, parse_json(outcome.output)
+        done = self.ctl("move", model.name, policy, "--json", check=False)
+        assert done.stdout, done.stderr
+        return done.returncode, parse_json(done.stdout)
 
-    def _json(self, *arguments: str) -> Any:
-        return parse_json(self.ctl(*arguments, "--json"))
+    @property
+    def log(self) -> str:
+        return self._spawned.log
+
+    def _make_folder(self, parent: Path | None) -> Path:
+        return Path(self._machine.run(f"{AS_USER} mktemp -d -p {parent or '/tmp'}").strip())
+
+    def _popen(self, command: list[str]) -> Process:
+        self._spawned = Process(self._machine, shlex.join(command), self._setup, self._capability)
+        return self._spawned
+
+    def _run(self, command: list[str], options: dict[str, Any]) -> CompletedProcess[str]:
+        outcome = self._machine.attempt(f"{AS_USER} {shlex.join(command)}")
+        return CompletedProcess(command, outcome.status, outcome.output, outcome.errors)
 
     def _listens(self) -> bool:
-        ended = self.machine.attempt(f"cd {self._home} && cat status log")
-        assert ended.status != 0, ended.output
-        return " is ready " in ended.output
+        time.sleep(0.2)  # Each question takes the emulated processor from the daemon.
+        return " is ready " in self.log
+
+    def _is_paused(self) -> bool:
+        return "\nState:\tT" in self._machine.run(f"cat /proc/{self.pid}/status")
 
 
 def probe(machine: Machine, *arguments: str) -> list[dict[str, str]]:
     """The rows of `weightctl probe --csv`, with one run after each warm-up."""
     output = machine.run(f"{AS_USER} weightctl probe --csv --repeat 1 {shlex.join(arguments)}")
     return list(csv.DictReader(output.splitlines()))
-
-
-def parse_json(text: str) -> Any:
-    """What weightctl prints for --json."""
-    return json.loads(text, object_hook=_with_integers)
-
-
-def _with_integers(message: dict[str, Any]) -> dict[str, Any]:
-    """Protobuf's JSON has 64-bit numbers as strings."""
-    counts = ("bytes", "offset", "pages")
-    return message | {key: int(value) for key, value in message.items() if key.endswith(counts)}

@@ -7,11 +7,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from demo.daemon import parse_json
 from harness import wait_until
 
 from rig.machine import USER, Machine
 from rig.matrices import Matrices
-from rig.programs import parse_json
 
 CONFIG = "/etc/weightd/weightd.toml"
 RUNTIME_DIR = "/run/weightd"

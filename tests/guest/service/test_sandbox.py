@@ -2,8 +2,8 @@
 
 import re
 
+from demo.daemon import parse_json
 from harness import wait_until
-from rig.programs import parse_json
 from rig.service import AS_MEMBER, RUNTIME_DIR, STORE, model_table
 from rig.witness import TARGET, Witness
 
