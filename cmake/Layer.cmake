@@ -14,3 +14,12 @@ function(weightd_layer name)
   target_include_directories(${name} PUBLIC ${view})
   target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# For targets that run once at a start or once a request, and compile a third sooner this way.
+function(weightd_optimise_less)
+  foreach(target IN LISTS ARGN)
+    if(NOT WEIGHTD_SANITIZE)
+      target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+    endif()
+  endforeach()
+endfunction()

@@ -31,14 +31,30 @@ if(WIN32)
   set(WEIGHTD_RESOURCES ${PROJECT_SOURCE_DIR}/deploy/windows/manifest.rc)
   enable_language(RC)
 else()
-  add_link_options(-Wl,--gc-sections -Wl,--as-needed -Wl,-z,relro -Wl,-z,now)
+  add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 endif()
+
+# The daemon parses files from the internet. Sanitizers do not see into fortified calls.
+add_compile_options(-fstack-protector-strong)
+add_link_options(-fstack-protector-strong)
+if(NOT WEIGHTD_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$<IF:$<PLATFORM_ID:Windows>,2,3>)
+endif()
+if(NOT WIN32)  # There lld asks for ASLR and DEP by itself.
+  include(CheckPIESupported)
+  check_pie_supported()
+  add_compile_options(-fstack-clash-protection)
+  add_link_options(-Wl,-z,relro -Wl,-z,now -Wl,-z,noexecstack)
+endif()
+
 if(WEIGHTD_WERROR)
   add_compile_options(-Werror)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 raises these inside std::string and std::variant (its bugs 105329 and 105562).
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # And this in the frames of Asio's coroutines, once their operator new is inlined.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-mismatched-new-delete>)
 endif()
 
 if(WEIGHTD_SANITIZE)

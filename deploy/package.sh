@@ -44,7 +44,7 @@ add_documents() {
   "$weightctl" completion bash | put usr/share/bash-completion/completions/weightctl
   "$weightctl" completion zsh | put usr/share/zsh/vendor-completions/_weightctl
   "$weightctl" completion fish | put usr/share/fish/vendor_completions.d/weightctl.fish
-  put usr/share/doc/weightd/README.md <../README.md
+  for page in README.md CHANGELOG.md; do put "usr/share/doc/weightd/$page" <"../$page"; done
   for page in ../docs/*.md; do put "usr/share/doc/weightd/${page#*/}" <"$page"; done
   put usr/share/doc/weightd/examples/alerts.yml <prometheus/alerts.yml
   copy_notices "$tree/usr/share/doc/weightd/third-party"

@@ -35,5 +35,7 @@ set_source_files_properties(${saved} PROPERTIES COMPILE_OPTIONS -w)
 add_library(weightd_saved_proto STATIC ${saved})
 target_link_libraries(weightd_saved_proto PUBLIC weightd_proto)
 
+add_custom_target(weightd_generated DEPENDS ${messages} ${saved})
+
 install(DIRECTORY weightd/v1 DESTINATION ${CMAKE_INSTALL_DATADIR}/weightd/proto/weightd
         COMPONENT daemon)

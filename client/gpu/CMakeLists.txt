@@ -1,4 +1,3 @@
 weightd_layer(weightd_gpu
   SOURCES cuda.cc device.cc nvml.cc
-  PUBLIC weightd_base weightd_os
-  PRIVATE fmt::fmt-header-only)
+  PUBLIC weightd_base weightd_os)

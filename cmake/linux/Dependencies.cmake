@@ -1,6 +1,13 @@
+# The client library uses only headers of these, so it carries no dependency into an engine.
 find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(fmt REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+target_include_directories(weightd_fmt SYSTEM INTERFACE
+  $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 
 if(WEIGHTD_DAEMON)
+  find_package(spdlog REQUIRED)
+  find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)  # Headers only: convert.cc says why.
   find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS json)
   find_package(Protobuf MODULE REQUIRED)
   find_package(gRPC CONFIG REQUIRED QUIET)

@@ -1,4 +1,8 @@
 weightd_layer(weightd_base
   SOURCES dtype.cc duration.cc frame.cc numa_policy.cc size.cc text.cc
-  PRIVATE fmt::fmt-header-only)
+  PUBLIC weightd_fmt)
+if(NOT WIN32)
+  target_sources(weightd_base PRIVATE fmt.cc)
+  set_source_files_properties(fmt.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 target_compile_definitions(weightd_base PUBLIC WEIGHTD_VERSION="${PROJECT_VERSION}")

@@ -11,11 +11,11 @@ list(TRANSFORM sources PREPEND ${WEIGHTD_OS}/)
 weightd_layer(weightd_os
   SOURCES fence.cc file.cc locate.cc read_ahead.cc socket.cc topology.cc ${sources}
   PUBLIC weightd_base
-  PRIVATE fmt::fmt-header-only Boost::headers Threads::Threads weightd_system ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers Threads::Threads weightd_system ${CMAKE_DL_LIBS})
 
 # The client library must carry nothing of what follows.
 if(WEIGHTD_DAEMON)
   add_library(weightd_sha256 STATIC ${WEIGHTD_OS}/sha256.cc)
-  target_link_libraries(weightd_sha256 PUBLIC weightd_os PRIVATE weightd_crypto)
+  target_link_libraries(weightd_sha256 PUBLIC weightd_os PRIVATE weightd_crypto fmt::fmt)
   add_subdirectory(async)
 endif()

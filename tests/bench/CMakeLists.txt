@@ -1,5 +1,3 @@
-add_subdirectory(${PROJECT_SOURCE_DIR}/deploy/demo ${PROJECT_BINARY_DIR}/deploy/demo)
-
 add_executable(weightd_probe probe.cc)
 target_link_libraries(weightd_probe PRIVATE weightd::weightd weightd_base weightd_grpc fmt::fmt)
 

@@ -75,6 +75,17 @@ def test_needs_only_the_c_and_cpp_runtimes(library):
     assert re.search(r"SONAME.*\[libweightd\.so\.\d+\]", dynamic)
 
 
+@pytest.mark.parametrize("name", ["bin/weightd", "bin/weightctl", "lib/libweightd.so"])
+def test_what_is_shipped_is_hardened(library, name):
+    elf = run("readelf", "--wide", "--file-header", "--segments", "--dynamic", BUILD / name)
+    assert re.search(r"Type: +DYN", elf)
+    assert re.search(r"GNU_RELRO.*\n(.*\n)*.*BIND_NOW", elf)
+    assert re.search(r"GNU_STACK.* RW ", elf)
+    called = run("nm", "--dynamic", "--undefined-only", BUILD / name)
+    assert "__stack_chk_fail" in called
+    assert re.search(r"__\w+_chk@", called)
+
+
 WATCH_AN_ATTACH = """
 import ctypes, re, signal, sys
 def show():

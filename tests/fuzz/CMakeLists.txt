@@ -1,11 +1,10 @@
-# Other builds compile the targets without linking them, so that they are linted and cannot rot.
+# Other builds have the targets only so that clang-tidy checks them, and they cannot rot.
 function(weightd_fuzzer name source)
   if(WEIGHTD_SANITIZE MATCHES "fuzzer")
     add_executable(fuzz_${name} ${source})
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()
     add_library(fuzz_${name} OBJECT ${source})
-    target_compile_options(fuzz_${name} PRIVATE -O0)
   endif()
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})

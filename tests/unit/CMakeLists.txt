@@ -1,7 +1,4 @@
-find_package(GTest CONFIG REQUIRED)
-
-# Tests spend their time being compiled, not being run. The code under test keeps its own flags.
-add_compile_options(-O0)
+add_compile_options(${unoptimised})
 
 if(WIN32)
   # Only its headers are here, so properties are skipped. -Og drops the helpers that they leave unused.
@@ -9,6 +6,7 @@ if(WIN32)
   target_include_directories(rapidcheck INTERFACE support/windows)
   target_compile_options(rapidcheck INTERFACE -Og -Wno-unused-function)
 else()
+  find_package(GTest CONFIG REQUIRED)
   find_package(rapidcheck CONFIG REQUIRED)
 endif()
 
@@ -18,6 +16,7 @@ endif()
 function(weightd_unit_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
+  add_dependencies(unit_tests ${name})
   target_link_libraries(${name} PRIVATE weightd_test_support ${arg_LIBRARIES})
   if(WIN32)
     add_test(NAME ${name} COMMAND wine $<TARGET_FILE:${name}>)  # Whole: Wine is slow to start one.
