@@ -10,6 +10,8 @@ build_packages=(
   libgrpc-dev libgtest-dev libprotobuf-dev libprotozero-dev librapidcheck-dev libspdlog-dev
   libhwy-dev libssl-dev libsystemd-dev libtomlplusplus-dev libxxhash-dev
 )
+# shellcheck disable=SC2034 # For the scripts that source this one.
+windows_packages=(g++-mingw-w64-x86-64-posix lld-19)
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -20,6 +22,9 @@ die() {
 
 # Prints the folder for tools and results that outlive a checkout.
 cache_dir() { printf '%s\n' "${XDG_CACHE_HOME:-$HOME/.cache}/weightd"; }
+
+WEIGHTD_WINDOWS_PREFIX=$(cache_dir)/windows/prefix
+export WEIGHTD_WINDOWS_PREFIX
 
 # need_packages PACKAGE...: installs those of the Debian packages that are absent.
 need_packages() {
@@ -71,9 +76,7 @@ build() {
 
 # build_windows [TARGET...]: as build, after the libraries that it needs.
 build_windows() {
-  WEIGHTD_WINDOWS_PREFIX=$(bash "$root/deploy/windows/libraries.sh")
-  export WEIGHTD_WINDOWS_PREFIX
-  build windows "$@"
+  bash "$root/deploy/windows/libraries.sh" && build windows "$@"
 }
 
 # copy_notices FOLDER [PACKAGE...]: copies the notices of the libraries whose code every build holds,

@@ -66,6 +66,23 @@ e2e_tests() {
   grpcurl_env
   promtool_env
   need_packages fish groff-base openssl zsh
+  local workers=$((2 * $(job_count))) # Half of a test's time goes in waiting.
   say "end-to-end tests ($1)"
-  WEIGHTD_BUILD_DIR=$root/build/$1 python -m pytest -ra "$root/tests/e2e" "${@:2}"
+  WEIGHTD_BUILD_DIR=$root/build/$1 python -B -m pytest "$root/tests/e2e" \
+    --numprocesses "$((workers < 8 ? workers : 8))" --dist worksteal "${@:2}"
+}
+
+steps=()
+failed_steps=0
+
+# step COMMAND...: runs it, and keeps its time and its outcome for sum_up.
+step() {
+  local start=$SECONDS outcome=passed
+  "$@" || { outcome=FAILED && ((++failed_steps)); }
+  steps+=("$(printf '%5d s  %s  %s' $((SECONDS - start)) "$outcome" "$*")")
+}
+
+sum_up() {
+  printf '%s\n' "" "${steps[@]}" "$(printf '%5d s  in all' "$SECONDS")"
+  ((failed_steps == 0))
 }

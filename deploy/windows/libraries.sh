@@ -1,16 +1,13 @@
 #!/usr/bin/env bash
-# Cross-builds the libraries that weightd needs on Windows from Debian's sources, once, and prints
-# the folder that holds them.
+# Cross-builds the libraries that weightd needs on Windows from Debian's sources, once.
 set -euo pipefail
 # shellcheck source=deploy/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
-need_packages "${build_packages[@]}" dpkg-dev g++-mingw-w64-x86-64-posix googletest \
-  libz-mingw-w64-dev lld-19
+need_packages "${build_packages[@]}" "${windows_packages[@]}" dpkg-dev googletest libz-mingw-w64-dev
 
-home=$(cache_dir)/windows
-prefix=$home/prefix
-work=$home/work
+prefix=$WEIGHTD_WINDOWS_PREFIX
+work=$prefix/../work
 mkdir -p "$prefix"/{built,include,lib} "$work"
 
 # apt with the host's repositories as sources, and lists of its own, so that the host's stay as they are.
@@ -60,7 +57,6 @@ build_grpc() {
       -DCMAKE_{C,CXX}_FLAGS=-DGRPC_ARES=0 &&
     compile grpc++_unsecure &&
     cp build/lib{grpc++_unsecure,grpc_unsecure,gpr,upb,address_sorting}.a "$prefix/lib" &&
-    cp -r source/include/grpc* "$prefix/include" &&
     mkdir -p "$prefix/src/grpc" &&
     (cd source && cp --parents src/cpp/ext/proto_server_reflection* \
       src/proto/grpc/reflection/v1alpha/reflection.proto "$prefix/src/grpc")
@@ -74,9 +70,6 @@ build_spdlog() {
 }
 
 build_googletest() { configure /usr/src/googletest && compile install; }
-
-# These need no building. The rest of /usr/include is Linux's, and must stay out of sight.
-ln -sfn -t "$prefix/include" /usr/include/{boost,CLI,hwy,protozero,rapidcheck,rapidcheck.h,toml++,xxhash.h}
 
 for library in fmt spdlog googletest abseil protobuf grpc; do
   # It is built again when its recipe changes.
@@ -93,4 +86,3 @@ for library in fmt spdlog googletest abseil protobuf grpc; do
   printf '%s\n' "$recipe" >"$prefix/built/$library"
 done
 rm -rf "$work"
-printf '%s\n' "$prefix"

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# Format and static checks of C++, Python and shell. Every warning is an error.
+# Format and static checks of C++, Python and shell, and that Windows compiles. Every warning is an error.
 set -euo pipefail
 # shellcheck source=tests/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 cd "$root"
 
-need_packages clang-format-19 clang-tidy-19 git shellcheck
+need_packages clang-format-19 clang-tidy-19 git shellcheck "${windows_packages[@]}"
 python_env
 # clang-tidy needs the compile commands and the generated headers.
-build release
-build_windows weightd_grpc weightd_saved_proto
+build release weightd_generated
+build windows weightd_generated
 
 # on_files PATHSPEC... -- COMMAND...: runs the command on the matching files, committed or not.
 on_files() {
@@ -30,6 +30,13 @@ names_no_dependency() {
   ! grep -H -n -i -P '^(?:(?!//|/\*|^\s*\*).)*(boost|protobuf|protozero|grpc|absl)' "$@"
 }
 
+# Linking would take gRPC cross-built, which is half an hour. Parsing takes only its headers.
+compiles_for_windows() {
+  ninja -C build/windows -t commands weightd weightctl weightd_client |
+    sed -n '\|/generated[^ ]*$|d; s/ -MD -MT [^ ]* -MF [^ ]* -o [^ ]* -c / -fsyntax-only /p' |
+    (cd build/windows && xargs -d '\n' -n 1 -P "$(job_count)" sh -c)
+}
+
 failed=()
 check() {
   say "$1"
@@ -44,6 +51,8 @@ check ruff-check '*.py' -- ruff check --quiet
 check ruff-format '*.py' -- ruff format --quiet --diff
 check mypy '*.py' ':!tests' -- mypy --strict
 check mypy-tools 'tests/lint/*.py' 'tests/fuzz/*.py' 'tests/bench/*.py' 'deploy/demo/*.py' -- mypy --strict
+say windows-syntax
+compiles_for_windows || failed+=(windows-syntax)
 check clang-tidy "${cxx[@]}" -- python tests/lint/tidy.py --build build/release \
   --build build/windows --cache "$(cache_dir)/tidy" --jobs "$(job_count)"
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unit and end-to-end tests under ASan with UBSan, then TSan. Name asan or tsan for only one.
+# Unit and end-to-end tests under ASan with UBSan, then TSan. Takes asan, tsan, or unit for less.
 set -euo pipefail
 # shellcheck source=tests/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
@@ -35,9 +35,15 @@ threaded=(test_{attach_socket,changing_sources,eviction,grpc,keeping,leases,life
 # Under TSan, protobuf's headers lay maps out unlike Debian's library, so printing one crashes.
 prints_a_map=test_every_kind_of_tensor_and_long_metadata
 
+if [[ $* == unit ]]; then
+  build asan unit_tests
+  unit_tests asan
+  exit
+fi
+
 (($#)) || set -- asan tsan
 for preset; do
-  [[ $preset == [at]san ]] || die "'$preset' is neither asan nor tsan"
+  [[ $preset == [at]san ]] || die "'$preset' is none of asan, tsan and unit"
   build "$preset"
   if [[ $preset == asan ]]; then
     unit_tests asan
