@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from demo.daemon import SOCKETS
 from harness import (
     SEGMENT,
     digests,
@@ -26,7 +27,6 @@ from harness import (
     write_shards,
 )
 from harness.builder import publish
-from harness.daemon import SOCKETS
 from harness.people import GROUP, MEMBER, OUTSIDER, OWNER, PRIMARY_MEMBER
 from harness.rpc import enum_name, refused
 

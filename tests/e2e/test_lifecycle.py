@@ -8,8 +8,8 @@ import socket
 from pathlib import Path
 
 import pytest
+from demo.daemon import SOCKETS
 from harness import digests, host, tensor, wait_until, write_model
-from harness.daemon import SOCKETS
 
 TENSORS = {"w": tensor(10_000)}
 FOLDERS = ["runtime_dir", "store_dir"]
