@@ -11,8 +11,8 @@ weightd_layer(weightd_cli
           commands/unload.cc commands/verify.cc commands/wait.cc commands/watch.cc commands/who.cc
           doctor/checks.cc doctor/diagnosis.cc doctor/facts.cc doctor/memory_checks.cc
           doctor/permission_checks.cc
-  PUBLIC weightd_base weightd_os weightd_proto fmt::fmt
-  PRIVATE weightd_client weightd_formats weightd_grpc weightd_probing weightd_wire
+  PUBLIC weightd_proto weightd_sources fmt::fmt
+  PRIVATE weightd_client weightd_grpc weightd_probing weightd_wire
           Threads::Threads)
 if(WIN32)  # gRPC brings in windows.h, whose macros would rename protobuf's GetMessage for the rest.
   set_source_files_properties(daemon.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

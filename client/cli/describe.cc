@@ -45,6 +45,7 @@ std::string PriorityOf(const v1::Model& model) {
 std::string VariantOptions(const v1::Model& model) {
   std::string options = model.dtype().empty() ? "" : "--dtype " + Lowercase(model.dtype());
   if (model.pad_rows()) options += " --pad-rows";
+  if (model.narrow_all()) options += " --narrow-all";
   if (model.repack()) options += " --repack";
   return std::string(Trim(options));
 }
@@ -91,6 +92,7 @@ std::string Describe(v1::Backing backing) { return EnumWord(v1::Backing_Name(bac
 std::string Describe(const v1::Source& source) {
   std::string text = source.location();
   if (!source.variant().empty()) text += fmt::format(" (variant {})", source.variant());
+  for (const std::string& glob : source.exclude()) text += fmt::format(" (without {})", glob);
   if (source.raw()) text += " (raw)";
   return text;
 }

@@ -9,11 +9,11 @@
 
 #include "common/base/dtype.h"
 #include "common/base/text.h"
-#include "common/formats/checkpoint.h"
-#include "common/formats/limits.h"
 #include "common/formats/safetensors_layout.h"
-#include "common/formats/weight_name.h"
 #include "common/os/file.h"
+#include "common/sources/checkpoint.h"
+#include "common/sources/shards.h"
+#include "common/sources/weight_name.h"
 #include "common/wire/descriptors.h"
 
 namespace weightd::cli {
@@ -47,8 +47,14 @@ void AddExportNote(ExportPlan& plan, const std::string& message) {
   note.set_message(message);
 }
 
-// "unet/" for "unet/x", and "" for "x".
-std::string_view FirstFolderOf(std::string_view name) { return name.substr(0, name.find('/') + 1); }
+// "unet/" for a tensor of "unet/x.bin" that is named after that folder, or after that file if it is
+// one rank's. Otherwise "".
+std::string PrefixOf(const weightd_tensor& tensor, const std::string& file) {
+  for (std::string prefix : {file + "/", file.substr(0, file.rfind('/') + 1)}) {
+    if (TensorName(tensor).starts_with(prefix)) return prefix;
+  }
+  return "";
+}
 
 // Engines look for "model", but for these, each of which has a loader of its own.
 std::string SafetensorsNameFor(const fs::path& served) {
@@ -64,17 +70,20 @@ ExportedComponents SplitIntoComponents(const weightd_model* model) {
   ExportedComponents components;
   for (size_t i = 0; i < weightd_tensor_count(model); ++i) {
     const weightd_tensor& tensor = *weightd_tensor_at(model, i);
-    const char* file = weightd_file_at(model, tensor.file)->name;
-    std::string prefix(FirstFolderOf(file));
-    if (!TensorName(tensor).starts_with(prefix)) prefix.clear();
+    const std::string file = weightd_file_at(model, tensor.file)->name;
+    const std::string prefix = PrefixOf(tensor, file);
     ExportedComponent& component = components[prefix];
-    if (component.tensors.empty()) component.file_name = prefix + SafetensorsNameFor(file);
+    if (component.tensors.empty()) {
+      component.file_name = file.starts_with(prefix)
+                                ? prefix + SafetensorsNameFor(file)
+                                : fs::path(file).replace_extension(".safetensors").generic_string();
+    }
     component.tensors.push_back(&tensor);
   }
   for (size_t i = 0; i < weightd_metadata_count(model); ++i) {
     const weightd_metadata& entry = *weightd_metadata_at(model, i);
     const std::string_view key(entry.key, entry.key_bytes);
-    auto owner = components.find(FirstFolderOf(key));
+    auto owner = components.find(key.substr(0, key.rfind('/') + 1));
     if (owner == components.end()) owner = components.find("");
     if (owner == components.end()) continue;
     owner->second.metadata.emplace(key.substr(owner->first.size()),
@@ -117,8 +126,10 @@ bool NoteTensors(const weightd_model* model, bool (*concerned)(const weightd_ten
   return true;
 }
 
+using SideFiles = std::vector<sources::SourceFile>;
+
 // All that a copy's folder holds beside the weights.
-Result<std::vector<formats::Part>> SideFilesOfCopy(const weightd_model* model) {
+Result<SideFiles> SideFilesOfCopy(const weightd_model* model) {
   std::set<std::string> weights;
   for (size_t i = 0; i < weightd_file_count(model); ++i) {
     weights.insert(weightd_file_at(model, i)->name);
@@ -126,13 +137,15 @@ Result<std::vector<formats::Part>> SideFilesOfCopy(const weightd_model* model) {
   std::error_code error;
   fs::path folder = weightd_model_path(model);
   if (!fs::is_directory(folder, error)) folder = folder.parent_path();
-  std::vector<formats::Part> parts;
+  folder = TRY(os::RealPath(folder).About(Quoted(folder.string())));  // The link may move on.
+  SideFiles parts;
   for (fs::recursive_directory_iterator entry(folder, error);
        !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
     std::string name = entry->path().lexically_relative(folder).generic_string();
     std::error_code unknown;
     if (entry->is_directory(unknown) || weights.contains(name)) continue;
-    parts.push_back({entry->path(), std::move(name)});
+    const os::FileIdentity identity = TRY(os::IdentityAt(entry->path()).About(Quoted(name)));
+    parts.push_back({{entry->path(), std::move(name)}, identity});
   }
   if (!error) return parts;
   return Fail(Code::kSystem, "cannot list {}: {}", Quoted(folder.string()),
@@ -140,12 +153,10 @@ Result<std::vector<formats::Part>> SideFilesOfCopy(const weightd_model* model) {
 }
 
 // A user's own folder may hold anything, so take what a copy would.
-Result<std::vector<formats::Part>> SideFilesOfSource(const v1::Model& about) {
-  const formats::OpenCheckpoint source = TRY(formats::Open(wire::Decode(about.source())));
-  std::vector<formats::Part> parts;
-  parts.reserve(source.checkpoint.side_files.size());
-  for (const formats::SourceFile& file : source.checkpoint.side_files) parts.push_back(file.part);
-  return parts;
+Result<SideFiles> SideFilesOfSource(const v1::Model& about) {
+  sources::OpenCheckpoint source = TRY(sources::Open(wire::Decode(about.source())));
+  if (source.uncopyable_because) return *source.uncopyable_because;
+  return std::move(source.checkpoint.side_files);
 }
 
 bool IsCopyWithoutFolder(const v1::Model& about) {
@@ -153,9 +164,9 @@ bool IsCopyWithoutFolder(const v1::Model& about) {
 }
 
 // Such a copy keeps only its weights.
-std::vector<formats::Part> BorrowSideFiles(const v1::Model& about, ExportPlan& plan) {
+SideFiles BorrowSideFiles(const v1::Model& about, ExportPlan& plan) {
   if (about.has_key()) return {};  // Nothing is published but tensors.
-  Result<std::vector<formats::Part>> parts = SideFilesOfSource(about);
+  Result<SideFiles> parts = SideFilesOfSource(about);
   if (!parts.ok()) {
     AddExportNote(
         plan, "it has no side files, since its source cannot be read: " + parts.error().message);
@@ -167,20 +178,33 @@ std::vector<formats::Part> BorrowSideFiles(const v1::Model& about, ExportPlan& p
   return *std::move(parts);
 }
 
-Result<std::vector<formats::Part>> SideFiles(const weightd_model* model, const v1::Model& about,
-                                             ExportPlan& plan) {
+Result<SideFiles> FindSideFiles(const weightd_model* model, const v1::Model& about,
+                                ExportPlan& plan) {
   if (IsCopyWithoutFolder(about)) return BorrowSideFiles(about, plan);
   return about.backing() == v1::BACKING_COPY ? SideFilesOfCopy(model) : SideFilesOfSource(about);
 }
 
+bool IndexesWeightsOf(const weightd_model* model, const sources::Part& part) {
+  if (!sources::ParseWeightName(part.name).is_index) return false;
+  const Result<sources::WeightMap> map = sources::ReadIndex(part.path);
+  if (!map.ok()) return false;
+  const std::string shard =
+      fs::path(part.name).replace_filename(map->front().second).generic_string();
+  for (size_t i = 0; i < weightd_file_count(model); ++i) {
+    if (weightd_file_at(model, i)->name == shard) return true;
+  }
+  return false;
+}
+
 Status PlanSideFiles(const weightd_model* model, const v1::Model& about, bool with_indexes,
                      ExportPlan& plan) {
-  const std::vector<formats::Part> parts = TRY(SideFiles(model, about, plan));
-  for (const formats::Part& part : parts) {
-    if (!with_indexes && formats::ParseWeightName(part.name).is_index) continue;
-    std::string text = TRY(
-        os::ReadSmallFile(part.path, formats::kMaxSideBytes).About(Printable(part.path.string())));
-    plan.files.push_back({.name = part.name, .text = std::move(text)});
+  SideFiles files = TRY(FindSideFiles(model, about, plan));
+  for (sources::SourceFile& file : files) {
+    if (!with_indexes && IndexesWeightsOf(model, file.part)) continue;
+    std::error_code unknown;
+    file.part.is_private = (fs::status(file.part.path, unknown).permissions() &
+                            fs::perms::others_read) == fs::perms::none;
+    plan.files.push_back({.name = file.part.name, .copied = std::move(file)});
   }
   return {};
 }
@@ -190,14 +214,16 @@ Status PlanSideFiles(const weightd_model* model, const v1::Model& about, bool wi
 uint64_t ExportPlan::Bytes() const {
   uint64_t total = 0;
   for (const ExportedFile& file : files) {
-    total += file.text.size() + file.mapped.size();
+    total +=
+        file.text.size() + file.mapped.size() + (file.copied ? file.copied->identity.bytes : 0);
     for (const weightd_tensor* tensor : file.tensors) total += tensor->packed_bytes;
   }
   return total;
 }
 
 Result<ExportPlan> PlanExport(const weightd_model* model, const v1::Model& about) {
-  if (weightd_tensor_count(model) == 0) {
+  const std::string_view format = weightd_model_format(model);
+  if (weightd_tensor_count(model) == 0 && !sources::IsUnparsedFormat(format)) {
     return Fail(Code::kInvalid,
                 "it has no tensors to save as safetensors; copy its source instead");
   }
@@ -206,10 +232,10 @@ Result<ExportPlan> PlanExport(const weightd_model* model, const v1::Model& about
                                    "stored as U8, since safetensors lacks their dtypes", plan);
   const bool scaled =
       NoteTensors(model, HasScale, "stored unscaled, since safetensors has no scales", plan);
-  const std::string_view format = weightd_model_format(model);
   // Shards need the index that was made for them.
   const bool as_served =
-      format == "safetensors" && !foreign && !scaled && !IsCopyWithoutFolder(about);
+      sources::IsUnparsedFormat(format) ||
+      (format == "safetensors" && !foreign && !scaled && !IsCopyWithoutFolder(about));
   if (as_served) {
     for (size_t i = 0; i < weightd_file_count(model); ++i) {
       const weightd_file& file = *weightd_file_at(model, i);

@@ -113,7 +113,9 @@ Status RequireSource(const v1::Model& model, const v1::Source& wanted) {
   const bool same_place =
       (served.location() == wanted.location() && served.cache_dir() == wanted.cache_dir()) ||
       std::filesystem::equivalent(served.location(), wanted.location(), unknown);
-  if (same_place && served.variant() == wanted.variant() && served.raw() == wanted.raw()) return {};
+  if (same_place && served.variant() == wanted.variant() && served.raw() == wanted.raw() &&
+      std::ranges::equal(served.exclude(), wanted.exclude()))
+    return {};
   return Fail(Code::kConflict,
               "{} is already loaded from {}, and only an operator (the daemon's user or root) can "
               "replace a model; choose another --name",

@@ -34,4 +34,14 @@ std::string FilesAndMetadata(const google::protobuf::RepeatedPtrField<v1::File>&
   return sizes.Render() + "\n" + entries.Render();
 }
 
+std::string LeftOutTable(const google::protobuf::RepeatedPtrField<v1::LeftOut>& files,
+                         uint64_t count) {
+  if (files.empty()) return "";
+  Table table({{"LEFT OUT OF A COPY"}, {"REASON"}});
+  for (const v1::LeftOut& file : files) table.Add({file.name(), file.reason()});
+  const uint64_t unlisted = SubtractOrZero(count, files.size());
+  if (unlisted > 0) table.Add({fmt::format("and {} more", unlisted), "see `weightctl inspect`"});
+  return table.Render();
+}
+
 }  // namespace weightd::cli

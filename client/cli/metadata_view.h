@@ -10,4 +10,8 @@ namespace weightd::cli {
 std::string FilesAndMetadata(const google::protobuf::RepeatedPtrField<v1::File>& files,
                              const google::protobuf::Map<std::string, std::string>& metadata);
 
+// Empty if nothing is. `count` includes those that are not listed.
+std::string LeftOutTable(const google::protobuf::RepeatedPtrField<v1::LeftOut>& files,
+                         uint64_t count);
+
 }  // namespace weightd::cli

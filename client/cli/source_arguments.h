@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "client/cli/command.h"
 #include "common/base/result.h"
@@ -8,7 +9,7 @@
 
 namespace weightd::cli {
 
-// SOURCE, --variant and --raw, which mean the same to every command that takes them.
+// SOURCE, --variant, --exclude and --raw, which mean the same to every command that takes them.
 class SourceArguments {
  public:
   void Declare(Arguments& arguments);
@@ -17,6 +18,7 @@ class SourceArguments {
  private:
   std::string text_;
   std::string variant_;
+  std::vector<std::string> exclude_;
   bool raw_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/cli/describe.h"
+#include "client/cli/metadata_view.h"
 #include "client/cli/placement_view.h"
 #include "client/cli/strip.h"
 #include "client/cli/table.h"
@@ -128,9 +129,10 @@ std::string FactTable(const v1::Model& model) {
   table.Add({"Resident", MarkEstimate(share(model.resident_bytes()), model.resident_estimated())});
   table.Add({"Locked", share(model.locked_bytes())});
   const bool library_only = model.huge_page_bytes() > 0 && !model.path_gets_huge_pages();
-  table.Add({"Huge pages",
-             fmt::format("{} ({}){}", FormatSize(model.huge_page_bytes()), HugePercent(model),
-                         library_only ? ", but not by path: its tmpfs lacks huge=always" : "")});
+  table.Add(
+      {"Huge pages",
+       fmt::format("{} ({}){}", FormatSize(model.huge_page_bytes()), HugePercent(model),
+                   library_only ? ", but not by path: its tmpfs lacks huge=within_size" : "")});
   AddPlacementFacts(model, table);
   table.Add({"Clients", std::to_string(model.clients_size())});
   table.Add({"Idle", Idleness(model)});
@@ -210,8 +212,9 @@ std::string Details(const v1::GetStatusResponse& status) {
   for (const v1::Model& model : status.models()) {
     std::string notes;
     for (const v1::Note& note : model.notes()) notes += Describe(note);
-    text = Paragraphs(
-        {text, FactTable(model), Picture(model), DecisionTable(model), ClientTable(model), notes});
+    text = Paragraphs({text, FactTable(model), Picture(model), DecisionTable(model),
+                       ClientTable(model), LeftOutTable(model.left_out(), model.left_out_count()),
+                       notes});
   }
   return Paragraphs(
       {text, LoadingTable(status), FailedTable(status), RetiredTable(status), Budget(status)});

@@ -90,6 +90,7 @@ std::string EncodeLoad(const AttachRequest& request) {
   if (!request.dtype.empty()) load.add_string(10, request.dtype);
   if (request.pad_rows) load.add_bool(11, true);
   if (request.repack) load.add_bool(12, true);
+  if (request.narrow_all) load.add_bool(13, true);
   return bytes;
 }
 

@@ -26,6 +26,7 @@ struct AttachRequest {
   std::string dtype;
   bool pad_rows = false;
   bool repack = false;
+  bool narrow_all = false;
   std::optional<std::string> key;
   std::optional<uint32_t> node;
   std::vector<uint32_t> allowed_cpus;

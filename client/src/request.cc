@@ -17,8 +17,8 @@
 namespace weightd::client {
 namespace {
 
-constexpr uint32_t kLoadFlags =
-    WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_PAD_ROWS | WEIGHTD_ATTACH_REPACK;
+constexpr uint32_t kLoadFlags = WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_PAD_ROWS |
+                                WEIGHTD_ATTACH_REPACK | WEIGHTD_ATTACH_NARROW_ALL;
 constexpr uint32_t kKnownFlags = WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY |
                                  WEIGHTD_ATTACH_NODE | WEIGHTD_ATTACH_NEAR_GPU | kLoadFlags;
 // What a struct that was only zeroed is taken to hold: the fields of the first release.
@@ -86,6 +86,7 @@ Result<std::string> MakeFrame(std::string_view model, std::optional<std::string_
                         .dtype = std::string(TextOf(options.dtype)),
                         .pad_rows = (options.flags & WEIGHTD_ATTACH_PAD_ROWS) != 0,
                         .repack = (options.flags & WEIGHTD_ATTACH_REPACK) != 0,
+                        .narrow_all = (options.flags & WEIGHTD_ATTACH_NARROW_ALL) != 0,
                         .key = std::optional<std::string>(key),
                         .node = WantedNode(options),
                         .current_cpu = os::CurrentCpu()};

@@ -32,8 +32,8 @@ constexpr auto kOthers = std::to_array<Dtype>({
     {"MXFP4", 32, 17}, {"NVFP4", 64, 36},
     // gemma.cpp. Its grouped types let the last group fall short, so they have no block size.
     {"SFP", 1, 1},
-    // PyTorch: complex numbers of two F16 and of two F64.
-    {"C32", 1, 4}, {"C128", 1, 16},
+    // PyTorch: complex numbers of two F16, two BF16 and two F64, and an unsigned scale.
+    {"C32", 1, 4}, {"BC32", 1, 4}, {"C128", 1, 16}, {"F8_E5M3FNU", 1, 1},
 });
 // clang-format on
 

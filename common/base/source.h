@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace weightd {
 
@@ -16,6 +17,7 @@ struct Source {
   std::string cache_dir;
   std::string variant;
   bool raw = false;
+  std::vector<std::string> exclude;
 };
 
 // No model's name is one of these, so the two can share an argument.

@@ -64,6 +64,10 @@ bool IsUtf8(std::string_view text) {
   return true;
 }
 
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
 std::string ToUtf8(std::string_view text) {
   return IsUtf8(text) ? std::string(text) : Escape(text, false);
 }

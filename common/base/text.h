@@ -11,6 +11,9 @@ namespace weightd {
 
 bool IsUtf8(std::string_view text);
 
+// Windows editors put one before UTF-8.
+std::string_view WithoutByteOrderMark(std::string_view text);
+
 // Writes bytes that are not UTF-8 as \xNN. Protobuf and JSON accept the result.
 std::string ToUtf8(std::string_view text);
 

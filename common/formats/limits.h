@@ -17,8 +17,6 @@ inline constexpr uint64_t kMaxNesting = 64;
 inline constexpr uint64_t kMaxPickleSteps = 20'000'000;
 inline constexpr uint64_t kMaxPickleNodes = 5'000'000;  // A tensor takes about ten.
 inline constexpr uint64_t kMaxPickleStack = 1'000'000;  // A tuple's items all wait there at once.
-
-inline constexpr uint64_t kMaxSideFileBytes = 64 * kMiB;
-inline constexpr uint64_t kMaxSideBytes = 256 * kMiB;
+inline constexpr uint64_t kMaxGraphFields = 50'000'000;
 
 }  // namespace weightd::formats

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <optional>
 
+#include "common/base/size.h"
 #include "common/base/text.h"
-#include "common/formats/weight_name.h"
-#include "common/os/folder.h"
 
 namespace weightd::formats {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 constexpr std::string_view kRaw = "to serve it whole, as one blob, use --raw";
@@ -41,6 +39,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "fmgg", "the obsolete ggml format (ggmf)", kGetGguf},
     {0, "tjgg", "the obsolete ggml format (ggjt)", kGetGguf},
     {0, "algg", "the obsolete ggml format (ggla)", kGetGguf},
+    {0, "\xFF\xFE<\0"sv, "a saved web page in UTF-16", "download the file itself"},
     {0, "\x89HDF", "an HDF5 (Keras) file", kConvert},
     {0, "\x93NUMPY", "a NumPy .npy array", kConvert},
     {4, "TFL3", "a TensorFlow Lite model", kRaw},
@@ -51,15 +50,6 @@ constexpr auto kSignatures = std::to_array<Signature>({
 bool IsText(std::string_view head) {
   return std::ranges::none_of(head,
                               [](unsigned char c) { return c < '\t' || (c > '\r' && c < 27); });
-}
-
-// Without its byte order mark; of UTF-16, only the low bytes, which is enough to recognise it.
-std::string AsText(std::string_view head) {
-  if (head.starts_with("\xEF\xBB\xBF")) return std::string(head.substr(3));
-  if (!head.starts_with("\xFF\xFE") && !head.starts_with("\xFE\xFF")) return std::string(head);
-  std::string text(head.substr(2));
-  std::erase(text, '\0');
-  return text;
 }
 
 Error ExplainText(std::string_view text) {
@@ -85,18 +75,6 @@ Error ExplainText(std::string_view text) {
               Quoted(line.size() < 8 ? text.substr(0, 80) : line));
 }
 
-Error Unfinished(std::string_view evidence) {
-  return Fail(Code::kBadFile, "an unfinished download ({}); let it finish, or start it again",
-              evidence);
-}
-
-bool HoldsWeights(const fs::path& folder) {
-  const Result<std::vector<std::string>> names = os::ListFolder(folder);
-  return names.ok() && std::ranges::any_of(*names, [](const std::string& name) {
-           return HasWeightExtension(ParseWeightName(name));
-         });
-}
-
 }  // namespace
 
 Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes) {
@@ -114,7 +92,8 @@ Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes) {
                 "this is a plain pickle or a truncated PyTorch checkpoint; fetch it "
                 "again, or save it with torch.save");
   }
-  if (const std::string text = AsText(head); IsText(text) && !Trim(text).empty()) {
+  if (const std::string_view text = WithoutByteOrderMark(head);
+      IsText(text) && !Trim(text).empty()) {
     return ExplainText(Trim(text));
   }
   if (file_bytes < 16) {
@@ -127,53 +106,14 @@ Error ExplainUnknownContent(std::string_view head, uint64_t file_bytes) {
     return Unfinished("it starts with nothing but zeros");
   }
   return Fail(Code::kBadFile,
-              "this is not a safetensors, GGUF, gemma.cpp or PyTorch file; {} (ONNX data, engine "
-              "plans)",
+              "this is not a safetensors, GGUF, gemma.cpp or PyTorch file; {} (engine plans and "
+              "the like)",
               kRaw);
 }
 
-bool IsUnfinished(std::string_view name) {
-  constexpr std::array kPatterns = {"*.incomplete", "*.part",  "*.partial",        "*.crdownload",
-                                    "*.download",   "*.aria2", "sha256-*-partial*"};
-  return std::ranges::any_of(kPatterns, [&](const char* glob) { return MatchesGlob(glob, name); });
-}
-
-Status RequireFinishedDownload(const fs::path& file) {
-  if (IsUnfinished(file.filename().string())) return Unfinished("its name says so");
-  for (const char* suffix : {".aria2", ".part", ".crdownload"}) {
-    const fs::path marker = fs::path(file) += suffix;
-    if (!os::IsPresent(marker)) continue;
-    // Browsers leave an empty file under the final name; aria2 a full-length one.
-    const Result<os::FileIdentity> identity = os::IdentityAt(file);
-    if (suffix == ".aria2"sv || !identity.ok() || identity->bytes == 0) {
-      return Unfinished(Quoted(marker.filename().string()) + " is beside it");
-    }
-  }
-  return {};
-}
-
-Error ExplainFolderWithoutWeights(const fs::path& folder, std::span<const std::string> names) {
-  if (const auto partial = std::ranges::find_if(names, IsUnfinished); partial != names.end()) {
-    return Unfinished("it holds " + Quoted(*partial));
-  }
-  if (std::ranges::count(names, "data.pkl") != 0) {
-    return Fail(Code::kBadFile,
-                "this is an unzipped PyTorch checkpoint; load the .pt or .bin "
-                "file that it came from");
-  }
-  std::vector<std::string> inside;
-  std::ranges::copy_if(names, std::back_inserter(inside), [&](const std::string& name) {
-    return !name.starts_with('.') && HoldsWeights(folder / name);
-  });
-  if (!inside.empty()) {
-    return Fail(Code::kInvalid,
-                "this folder holds no weights itself; load one of its sub-folders, or pick it with "
-                "--variant: {}",
-                ListOf(inside, 20));
-  }
-  return Fail(Code::kNotFound,
-              "this folder holds no weights in safetensors, GGUF, gemma.cpp or PyTorch format; "
-              "name the folder that does, or one file with --raw");
+Error Unfinished(std::string_view evidence) {
+  return Fail(Code::kBadFile, "an unfinished download ({}); let it finish, or start it again",
+              evidence);
 }
 
 }  // namespace weightd::formats

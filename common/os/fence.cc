@@ -28,6 +28,11 @@ Error Fence::Outside() const {
               listed.empty() ? "it has none" : listed);
 }
 
+bool IsStoppedByFence(const Error& error) {
+  return current_scope != nullptr &&
+         error.message.ends_with(current_scope->fence().Outside().message);
+}
+
 Result<fs::path> ResolveRoot(const fs::path& root) {
   TracedRoot traced = TraceRoot(root);
   if (traced.unsafe_link.empty()) return std::move(traced.real);

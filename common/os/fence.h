@@ -47,6 +47,9 @@ struct Fence {
   Rule rule = Rule::kNoLinkOut;
 };
 
+// Whether `error` is the one that the calling thread's fence gives.
+bool IsStoppedByFence(const Error& error);
+
 struct TracedRoot {
   std::filesystem::path real;
   std::filesystem::path unsafe_link;  // The first on the way there that a stranger could change.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -41,9 +42,9 @@ class File {
 
   // Opens for reading. Refuses folders, FIFOs and devices without opening them.
   static Result<File> Open(const std::filesystem::path& path);
-  // Makes a file that only this handle can write to, and that its folders alone keep private. Fails
-  // if `path` exists.
-  static Result<File> Create(const std::filesystem::path& path);
+  // Makes a file that only this handle can write to, and that whoever can enter its folder can
+  // read, unless it `is_private`. Fails if `path` exists.
+  static Result<File> Create(const std::filesystem::path& path, bool is_private = false);
 
   // The same file, read-only, with an offset of its own. Works after a rename or removal.
   Result<File> Reopen() const;
@@ -54,6 +55,8 @@ class File {
 
   Result<FileIdentity> Identity() const;
   Medium medium() const;
+  // Whether a user who is in `group` and no other could open it where it is. Windows says yes.
+  bool IsReadableBy(std::optional<uint32_t> group) const;
 
   // Fills `buffer`, or as much of it as the file has; returns the count.
   Result<size_t> ReadAt(uint64_t offset, std::span<std::byte> buffer) const;

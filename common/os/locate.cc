@@ -50,6 +50,7 @@ std::string OllamaStore() {
   std::error_code ignored;
   // On Windows that is no absolute path, and anybody could make it.
   const bool use_service = IsAbsolute(service_home) && !fs::exists(own / "manifests", ignored) &&
+                           !fs::exists(own / "manifests-v2", ignored) &&
                            fs::exists(service_home, ignored);
   return (use_service ? service_home / ".ollama/models" : own).string();
 }

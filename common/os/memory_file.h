@@ -20,14 +20,15 @@ class MemoryFile {
   // It appears at `path` if the platform has_memory_files. Unless the platform moves_pages, `node`
   // is for all of it; otherwise the thread that allocates a range decides.
   static Result<std::unique_ptr<MemoryFile>> Create(const std::filesystem::path& path,
-                                                    uint64_t bytes, std::optional<NodeId> node);
+                                                    uint64_t bytes, std::optional<NodeId> node,
+                                                    bool is_private = false);
 
   // Gives `range`, which starts on a huge page boundary, its pages. Only then may it be written.
   Status Allocate(Range range);
   std::byte* data() const { return mapping_.data(); }
 
-  // A read-only handle. This object holds the only writable one.
-  Result<File> Finish() const { return file_.Reopen(); }
+  // A read-only handle. This object holds the only writable one, and is of no more use.
+  Result<File> Finish();
 
   std::optional<Error> small_pages_because() const {
     const std::scoped_lock lock(mutex_);

@@ -25,7 +25,7 @@ class NewFolder {
   ~NewFolder();
 
   // Starts the next file. `name` may lead through sub-folders, but not out of this one.
-  Status AddFile(const std::string& name);
+  Status AddFile(const std::string& name, bool is_private = false);
   Status Append(std::string_view bytes);
   // Returns once all is on the drive, under a name that nothing else has taken meanwhile.
   Status Commit();

@@ -1,3 +1,3 @@
 weightd_layer(weightd_wire
   SOURCES descriptors.cc
-  PUBLIC weightd_formats weightd_proto fmt::fmt)
+  PUBLIC weightd_sources weightd_proto fmt::fmt)

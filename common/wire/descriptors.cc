@@ -25,10 +25,17 @@ void Encode(const formats::Tensor& tensor, v1::Tensor& message) {
   if (tensor.scale) message.set_scale(*tensor.scale);
 }
 
-v1::File Encode(const formats::SourceFile& file) {
+v1::File Encode(const sources::SourceFile& file) {
   v1::File message;
   message.set_name(ToUtf8(file.part.name));
   message.set_bytes(file.identity.bytes);
+  return message;
+}
+
+v1::LeftOut Encode(const sources::LeftOut& file) {
+  v1::LeftOut message;
+  message.set_name(ToUtf8(file.name));
+  message.set_reason(file.reason);
   return message;
 }
 
@@ -46,14 +53,19 @@ v1::Source Encode(const Source& source) {
   message.set_cache_dir(source.cache_dir);
   message.set_variant(source.variant);
   message.set_raw(source.raw);
+  message.mutable_exclude()->Add(source.exclude.begin(), source.exclude.end());
   return message;
 }
 
 Source Decode(const v1::Source& message) {
-  return {message.location(), message.cache_dir(), message.variant(), message.raw()};
+  return {message.location(),
+          message.cache_dir(),
+          message.variant(),
+          message.raw(),
+          {message.exclude().begin(), message.exclude().end()}};
 }
 
-std::string EncodeAttachFrames(const formats::Checkpoint& checkpoint, const TensorEncoder& encode) {
+std::string EncodeAttachFrames(const sources::Checkpoint& checkpoint, const TensorEncoder& encode) {
   // Small enough that a client decodes one frame while the next is being sent.
   constexpr int kTensorsPerFrame = 512;
   std::string frames;

@@ -105,6 +105,12 @@ Result<BackingChoice> ChooseBacking(v1::Backing requested, const SourceFacts& so
     return Fail(Code::kInvalid, "{} needs a copy; leave out --backing map",
                 *source.option_needing_copy);
   }
+  if (source.uncopyable_because && requested != v1::BACKING_MAP) {
+    if (requested == v1::BACKING_COPY || source.option_needing_copy || source.unmappable_because)
+      return *source.uncopyable_because;
+    return BackingChoice{v1::BACKING_MAP,
+                         "it cannot be copied: " + source.uncopyable_because->message};
+  }
   if (requested != v1::BACKING_AUTO) return BackingChoice{requested, "as requested"};
   if (source.option_needing_copy) {
     return BackingChoice{v1::BACKING_COPY, *source.option_needing_copy + " needs one"};

@@ -59,6 +59,7 @@ struct SourceFacts {
   uint64_t copied_bytes = 0;  // Side files and replicas included.
   bool remote = false;
   std::optional<std::string> unmappable_because;
+  std::optional<Error> uncopyable_because;
   bool already_copied = false;
   std::optional<std::string> option_needing_copy;  // Such as "--numa replicate".
 };

@@ -21,25 +21,25 @@ namespace {
 
 using Path = std::filesystem::path;
 using ImagePtr = std::unique_ptr<memory::Image>;
-using CheckpointPtr = std::shared_ptr<const formats::Checkpoint>;
+using CheckpointPtr = std::shared_ptr<const sources::Checkpoint>;
 
 constexpr auto kNetworkPatience = std::chrono::milliseconds(500);
 
-Result<ImagePtr> MapUnchanged(const std::vector<formats::SourceFile>& sources) {
+Result<ImagePtr> MapUnchanged(const std::vector<sources::SourceFile>& described) {
   std::vector<os::File> files;
-  for (const formats::SourceFile& source : sources) {
+  for (const sources::SourceFile& source : described) {
     const std::string path = memory::PathOf(source);
     files.push_back(TRY(os::File::Open(source.part.path).About(path)));
     if (TRY(files.back().Identity().About(path)) != source.identity)
       return Fail(Code::kConflict, "{} has changed", path);
   }
-  return memory::Image::Map(std::move(files), memory::LayoutOf(sources));
+  return memory::Image::Map(std::move(files), memory::LayoutOf(described));
 }
 
 // A server that is down must not keep every other model waiting. Nothing can cancel the call.
 Result<ImagePtr> MapUnchangedBy(Clock::time_point deadline,
-                                const std::vector<formats::SourceFile>& sources) {
-  std::packaged_task<Result<ImagePtr>()> task([sources] { return MapUnchanged(sources); });
+                                const std::vector<sources::SourceFile>& described) {
+  std::packaged_task<Result<ImagePtr>()> task([described] { return MapUnchanged(described); });
   std::future<Result<ImagePtr>> image = task.get_future();
   std::thread(std::move(task)).detach();
   if (image.wait_until(deadline) == std::future_status::ready) return image.get();
@@ -188,7 +188,7 @@ Status Adopter::AdoptCopy(const Path& entry, const saved::Record& record) {
     return Fail(Code::kConflict, "there is another of the same files");
   }
   const saved::Version& saved = is_known ? *known : record.version();
-  auto checkpoint = std::make_shared<formats::Checkpoint>(TRY(state::Decode(record.checkpoint())));
+  auto checkpoint = std::make_shared<sources::Checkpoint>(TRY(state::Decode(record.checkpoint())));
   auto arrangement = Arrange(TRY(Decode(saved.placement(), topology_)), *checkpoint);
   ImagePtr image = TRY(memory::MapCopy(entry, *checkpoint, *arrangement->placement));
   Take(saved, v1::BACKING_COPY,
@@ -200,7 +200,7 @@ Status Adopter::AdoptCopy(const Path& entry, const saved::Record& record) {
 
 Status Adopter::AdoptMapped(const saved::Version& saved, const Origin& origin) {
   CheckpointPtr checkpoint = TRY(Descriptors(saved.id()));
-  const auto identity = &formats::SourceFile::identity;
+  const auto identity = &sources::SourceFile::identity;
   if (!std::ranges::equal(origin.files, checkpoint->files, {}, identity, identity)) {
     return Fail(Code::kBadFile, "its saved descriptors are of other files");
   }

@@ -26,7 +26,7 @@ Result<NumaPlan> PlanNumaOnThisHost(std::string_view policy) {
   return plan;
 }
 
-std::shared_ptr<const Arrangement> Arrange(NumaPlan plan, const formats::Checkpoint& checkpoint) {
+std::shared_ptr<const Arrangement> Arrange(NumaPlan plan, const sources::Checkpoint& checkpoint) {
   auto arrangement = std::make_shared<Arrangement>();
   arrangement->placement = std::make_shared<memory::Placement>(plan.Effective(), checkpoint.tensors,
                                                                checkpoint.files.size());

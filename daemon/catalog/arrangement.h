@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/catalog/numa_plan.h"
 #include "daemon/memory/placement.h"
 #include "weightd/v1/model.pb.h"
@@ -22,6 +22,6 @@ struct Arrangement {
 
 // These two may block.
 Result<NumaPlan> PlanNumaOnThisHost(std::string_view policy);
-std::shared_ptr<const Arrangement> Arrange(NumaPlan plan, const formats::Checkpoint& checkpoint);
+std::shared_ptr<const Arrangement> Arrange(NumaPlan plan, const sources::Checkpoint& checkpoint);
 
 }  // namespace weightd::catalog

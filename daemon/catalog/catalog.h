@@ -27,7 +27,7 @@ namespace weightd::catalog {
 // A model as of one moment. Holding its content keeps the memory, so hold it briefly.
 struct Snapshot {
   std::string version;
-  std::shared_ptr<const formats::Checkpoint> checkpoint;
+  std::shared_ptr<const sources::Checkpoint> checkpoint;
   // Both are null while it is evicted.
   std::shared_ptr<const Content> content;
   std::shared_ptr<const Arrangement> arrangement;

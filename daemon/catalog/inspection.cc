@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string Describe(const formats::SourceFile& file) {
+std::string Describe(const sources::SourceFile& file) {
   const os::FileIdentity& id = file.identity;
   return fmt::format("{} {} {} {} {} {}\n", id.device, id.inode, id.born_ns, id.bytes,
                      id.modified_ns, file.part.prefix);
@@ -38,11 +38,11 @@ Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
               Printable(path.string()));
 }
 
-Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoint& checkpoint,
+Result<Origin> OriginOf(const v1::LoadRequest& request, const sources::Checkpoint& checkpoint,
                         const fs::path& store) {
   Origin origin{.request = request, .files = checkpoint.files};
   if (!checkpoint.folder.empty()) origin.real_folder = TRY(RealPath(checkpoint.folder, store));
-  for (const formats::SourceFile& file : checkpoint.files) {
+  for (const sources::SourceFile& file : checkpoint.files) {
     if (!checkpoint.folder.empty()) break;
     origin.real_files.push_back(TRY(RealPath(file.part.path, store)));
   }
@@ -52,9 +52,31 @@ Result<Origin> OriginOf(const v1::LoadRequest& request, const formats::Checkpoin
   return origin;
 }
 
+void NoteRestOfFolder(const sources::OpenCheckpoint& source, Origin& origin) {
+  constexpr size_t kMostListed = 200;
+  origin.side_files = source.checkpoint.side_files;
+  origin.listings = source.listings;
+  origin.left_out_count = source.left_out.size();
+  std::copy_n(source.left_out.begin(), std::min(source.left_out.size(), kMostListed),
+              std::back_inserter(origin.left_out));
+}
+
+void NotePrivateFiles(Origin& origin) {
+  std::vector<std::string> names;
+  for (const sources::SourceFile& file : origin.side_files) {
+    if (file.part.is_private) names.push_back(file.part.name);
+  }
+  if (names.empty()) return;
+  origin.notes.push_back(
+      {"private-files",
+       fmt::format("the daemon's group cannot read {} at the source, and so not in the copy either",
+                   ListOf(names, 3)),
+       "if members' engines need them, let the group read them there, and load it again"});
+}
+
 // What depends on the files that are served, which for a variant are not the source's.
 Status NoteWhatIsServed(Inspection& inspection) {
-  const formats::Checkpoint& served = inspection.served();
+  const sources::Checkpoint& served = inspection.served();
   Origin& origin = inspection.origin;
   origin.entry = served.entry;
   origin.notes = served.notes;
@@ -80,7 +102,7 @@ Status NoteWhatIsServed(Inspection& inspection) {
 
 }  // namespace
 
-Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& checkpoint,
+Result<std::vector<memory::Extent>> SelectTensors(const sources::Checkpoint& checkpoint,
                                                   const std::vector<std::string>& globs) {
   std::vector<memory::Extent> extents;
   std::vector<bool> matched(globs.size());
@@ -103,19 +125,22 @@ Result<std::vector<memory::Extent>> SelectTensors(const formats::Checkpoint& che
 Result<variant::Options> VariantOf(const v1::LoadRequest& request) {
   variant::Options options{TRY(variant::ParseDtype(request.dtype())), request.pad_rows()};
   options.repack = request.repack() && !options.any();  // The others rewrite it anyway.
+  options.narrow_all = request.narrow_all() && !options.dtype.empty();
   return options;
 }
 
 Result<Inspection> Inspect(const v1::LoadRequest& request, const os::Fence& fence,
-                           const fs::path& store) {
-  const fs::path real_store = TRY(os::RealPath(store).About("the store"));
+                           const memory::Store& store) {
+  const fs::path real_store = TRY(os::RealPath(store.folder().path()).About("the store"));
   const os::Fence::Scope fenced(fence);
   NumaPlan numa = TRY(PlanNumaOnThisHost(request.numa()));
   const variant::Options options = TRY(VariantOf(request));
-  Inspection inspection{TRY(formats::Open(wire::Decode(request.source())))};
-  const formats::Checkpoint& checkpoint = inspection.source.checkpoint;
+  Inspection inspection{TRY(sources::Open(wire::Decode(request.source()), store.group()))};
+  const sources::Checkpoint& checkpoint = inspection.source.checkpoint;
   SourceFacts& facts = inspection.facts;
   inspection.origin = TRY(OriginOf(request, checkpoint, real_store));
+  NoteRestOfFolder(inspection.source, inspection.origin);
+  facts.uncopyable_because = inspection.source.uncopyable_because;
   inspection.origin.fence = fence;
   inspection.origin.numa = std::move(numa);
   inspection.origin.variant = options;
@@ -139,8 +164,10 @@ Result<Inspection> Inspect(const v1::LoadRequest& request, const os::Fence& fenc
   // A copy is a folder, so its files' names and its side files are part of what it is.
   std::string copied = fmt::format("copy {}{}", variant::Describe(options), mapped);
   for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
-    for (const formats::SourceFile& file : *files) copied += file.part.name + Describe(file);
+    for (const sources::SourceFile& file : *files)
+      copied += file.part.name + (file.part.is_private ? "\nprivate " : "") + Describe(file);
   }
+  if (!options.dtype.empty() && !options.narrow_all) copied += "some stay wide";
   // A variant under its source's name would be mistaken for it.
   inspection.default_name = checkpoint.default_name;
   if (!options.dtype.empty()) inspection.default_name += "-" + Lowercase(options.dtype);
@@ -153,6 +180,7 @@ Result<Inspection> Inspect(const v1::LoadRequest& request, const os::Fence& fenc
                                 .About(Printable(request.source().location())));
   }
   TRY(NoteWhatIsServed(inspection));
+  if (store.group()) NotePrivateFiles(inspection.origin);
   return inspection;
 }
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "common/formats/checkpoint.h"
 #include "common/os/fence.h"
 #include "common/os/socket.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/catalog/access.h"
 #include "daemon/catalog/arrangement.h"
 #include "daemon/catalog/heat.h"
@@ -28,7 +28,7 @@ using Id = uint64_t;
 
 // A loaded version, as any thread may read it.
 struct Content {
-  std::shared_ptr<const formats::Checkpoint> checkpoint;
+  std::shared_ptr<const sources::Checkpoint> checkpoint;
   memory::Resident resident;
 
   memory::Image& image() const { return *resident.image; }
@@ -116,8 +116,14 @@ struct Origin {
   NumaPlan numa;
   variant::Options variant;
   std::optional<std::string> key;  // Set if a client published it. It then has no files.
-  std::vector<formats::SourceFile> files;
-  std::optional<formats::SourceFile> pointer;
+  std::vector<sources::SourceFile> files;
+  std::optional<sources::SourceFile> pointer;
+  // The rest of its folder, if it is a copy.
+  std::vector<sources::SourceFile> side_files;
+  std::vector<sources::Listing> listings;
+  std::vector<sources::LeftOut> left_out;  // The first of them.
+  uint64_t left_out_count = 0;
+  bool incomplete = false;  // A copy in format 1, which today's would differ from.
   // With links resolved: the model's folder, or where it has none, each of its files.
   std::filesystem::path real_folder;
   std::vector<std::filesystem::path> real_files;
@@ -125,6 +131,14 @@ struct Origin {
   std::vector<size_t> hot_segments;
   std::vector<Note> notes;
 
+  // A mapped model stays in its folder, whatever becomes of that.
+  void ForgetRestOfFolder() {
+    side_files = {};
+    listings = {};
+    left_out = {};
+    left_out_count = 0;
+    std::erase_if(notes, [](const Note& note) { return note.topic == "private-files"; });
+  }
   void Adopt(const NumaPlan& plan) {
     numa = plan;
     request.set_numa(FormatNumaPolicy(plan.policy));
@@ -136,6 +150,7 @@ struct SourceWatch {
   std::string last_seen;
   std::optional<Note> note;
   std::optional<Clock::time_point> retry_at;  // Of a refresh that has begun or has failed.
+  std::optional<Clock::time_point> followed_at;
 };
 
 struct Model {
@@ -144,7 +159,7 @@ struct Model {
   std::shared_ptr<Version> version;  // Null while it is evicted, when the next three still answer.
   std::string version_id;
   v1::Backing backing = v1::BACKING_MAP;
-  std::shared_ptr<const formats::Checkpoint> checkpoint;
+  std::shared_ptr<const sources::Checkpoint> checkpoint;
   std::unique_ptr<memory::Store::Entry> view;  // Links to mapped files that have no folder.
   std::filesystem::path path;
   std::map<NodeId, std::filesystem::path> replica_paths;  // If it has several.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "common/os/process.h"
+#include "common/sources/weight_name.h"
+#include "common/wire/descriptors.h"
 #include "daemon/catalog/inspection.h"
 #include "daemon/state/checkpoint_codec.h"
 #include "daemon/state/envelope.h"
@@ -41,6 +43,15 @@ saved::Model EncodeOrigin(const Origin& origin) {
   message.set_entry(origin.entry);
   message.mutable_hot_segments()->Add(origin.hot_segments.begin(), origin.hot_segments.end());
   state::EncodeAll(origin.notes, message.mutable_notes());
+  state::EncodeAll(origin.side_files, message.mutable_side_files());
+  for (const auto& [folder, names] : origin.listings) {
+    saved::Listing& listing = *message.add_listings();
+    listing.set_folder(folder.string());
+    listing.mutable_names()->Add(names.begin(), names.end());
+  }
+  for (const sources::LeftOut& file : origin.left_out) *message.add_left_out() = wire::Encode(file);
+  message.set_left_out_count(origin.left_out_count);
+  message.set_whole(!origin.incomplete);
   return message;
 }
 
@@ -121,7 +132,7 @@ saved::Record BeginRecord(const Version& version, const Origin& origin) {
   return record;
 }
 
-std::string SealRecord(saved::Record record, const formats::Checkpoint& checkpoint) {
+std::string SealRecord(saved::Record record, const sources::Checkpoint& checkpoint) {
   record.set_boot_id(os::BootId());
   *record.mutable_checkpoint() = state::Encode(checkpoint);
   return state::Seal(record);
@@ -145,6 +156,17 @@ Result<Origin> Decode(const saved::Model& message, const os::Topology& topology,
   if (message.has_member_uid()) origin.standing.member = message.member_uid();
   origin.fence = FenceFor(origin.standing, roots);
   if (message.has_key()) origin.key = message.key();
+  origin.side_files = state::DecodeAll(message.side_files());
+  for (const saved::Listing& listing : message.listings())
+    origin.listings.push_back({listing.folder(), {listing.names().begin(), listing.names().end()}});
+  for (const v1::LeftOut& file : message.left_out())
+    origin.left_out.push_back({file.name(), file.reason()});
+  origin.left_out_count = message.left_out_count();
+  const bool names_a_file =
+      sources::HasWeightExtension(sources::ParseWeightName(origin.request.source().location()));
+  origin.incomplete =
+      !message.whole() && message.backing() == v1::BACKING_COPY &&
+      ((!origin.real_folder.empty() && !names_a_file) || !origin.variant.dtype.empty());
   if (message.has_pointer()) origin.pointer = state::Decode(message.pointer());
   return origin;
 }

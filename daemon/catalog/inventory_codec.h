@@ -19,7 +19,7 @@ SavedInventory Encode(const Inventory& inventory);
 
 // What a new copy's entry says about itself. The second step may block.
 saved::Record BeginRecord(const Version& version, const Origin& origin);
-std::string SealRecord(saved::Record record, const formats::Checkpoint& checkpoint);
+std::string SealRecord(saved::Record record, const sources::Checkpoint& checkpoint);
 
 // Placements are taken as they were, since pages are there already. The roots are today's.
 Result<Origin> Decode(const saved::Model& message, const os::Topology& topology,

@@ -107,7 +107,7 @@ Id Loader::Inspect(Request& request, std::optional<Origin> before) {
                 fence = FenceFor(request.origin.standing, context_.model_roots),
                 before = std::move(before)]() -> Result<Inspection> {
                  if (before) TRY(RequireWholeSet(*before));
-                 return catalog::Inspect(load, fence, store.folder().path());
+                 return catalog::Inspect(load, fence, store);
                });
 }
 
@@ -140,7 +140,8 @@ Status Loader::Join(Request& request, Inspection inspection) {
   }
   TRY(RequireRoomForMember(request));
   SourceFacts& facts = inspection.facts;
-  facts.already_copied = !inventory.VersionsOf(inspection.copied_id).empty();
+  facts.already_copied =
+      !facts.uncopyable_because && !inventory.VersionsOf(inspection.copied_id).empty();
   const NumaPolicy& numa = request.origin.numa.policy;
   // Placing a mapped file moves it under everybody who uses it.
   if (request.origin.standing.member && !numa.is_none() && !facts.option_needing_copy &&
@@ -153,7 +154,8 @@ Status Loader::Join(Request& request, Inspection inspection) {
   const BackingChoice choice = TRY(
       ChooseBacking(take_copy ? v1::BACKING_COPY : load.backing(), facts, budget_.MeasureRoom()));
   request.origin.backing_reason = request.origin.key ? "a client published it" : choice.reason;
-  inspection.origin.backing_reason = request.origin.backing_reason;
+  if (choice.backing == v1::BACKING_MAP) request.origin.ForgetRestOfFolder();
+  inspection.origin = request.origin;
 
   const std::string content_id =
       choice.backing == v1::BACKING_COPY ? inspection.copied_id : inspection.mapped_id;

@@ -133,9 +133,9 @@ Status RequireSameReplicas(const NumaPolicy& from, const NumaPolicy& to) {
               FormatNumaPolicy(to));
 }
 
-v1::MoveResult DescribeIdleMove(const NumaPlan& plan, const formats::Checkpoint& checkpoint) {
+v1::MoveResult DescribeIdleMove(const NumaPlan& plan, const sources::Checkpoint& checkpoint) {
   memory::MoveTally tally;
-  for (const formats::SourceFile& file : checkpoint.files) {
+  for (const sources::SourceFile& file : checkpoint.files) {
     tally.absent += DivideUp(file.identity.bytes, os::PageBytes()) * plan.copy_count();
   }
   return DescribeMove(plan, tally);

@@ -38,6 +38,6 @@ class Mover {
 Status RequireSameReplicas(const NumaPolicy& from, const NumaPolicy& to);
 
 // For a model that holds no memory.
-v1::MoveResult DescribeIdleMove(const NumaPlan& plan, const formats::Checkpoint& checkpoint);
+v1::MoveResult DescribeIdleMove(const NumaPlan& plan, const sources::Checkpoint& checkpoint);
 
 }  // namespace weightd::catalog

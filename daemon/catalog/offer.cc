@@ -81,7 +81,7 @@ Result<std::unique_ptr<memory::Supply>> Offer::Lay(const std::string& location,
     if (!IsUtf8(value)) return Fail(Code::kInvalid, "the metadata {} is not UTF-8", Quoted(key));
   }
   formats::SafetensorsLayout layout = TRY(formats::LayOutSafetensors(tensors_, metadata_));
-  formats::Checkpoint checkpoint{
+  sources::Checkpoint checkpoint{
       .format = "safetensors",
       .entry = kPublishedFile,
       .files = {{{location, kPublishedFile}, {.bytes = layout.file_bytes}}},

@@ -13,11 +13,13 @@ using Kind = SourceChange::Kind;
 constexpr Clock::duration kPeriod = 1s;
 constexpr Clock::duration kPeriodPerFile = 3ms;  // Keeps the cost flat for models of many shards.
 constexpr auto kRetry = 30s;
+constexpr auto kLongestUpdate = 1h;
 
 std::optional<Note> Describe(const SourceChange& change, bool will_refresh) {
   const auto note = [&](std::string_view what, std::string remedy) {
     return Note{"source", fmt::format("{} {}", change.file, what), std::move(remedy)};
   };
+  if (change.file.empty()) return std::nullopt;
   if (will_refresh)
     return note("has changed; the new version is served once it is complete and warm", "");
   switch (change.kind) {
@@ -58,7 +60,7 @@ void Patrol::Round() {
     if (!model.version) continue;
     visits.push_back({name, model.version});
     subjects.emplace_back(model.origin, nullptr);
-    files += model.origin.files.size();
+    files += model.origin.files.size() + model.origin.side_files.size();
   }
 
   using Finding = std::pair<SourceChange, std::optional<std::string>>;
@@ -103,9 +105,13 @@ void Patrol::React(const std::string& name, Model& model, SourceChange change) {
   }
   SourceWatch& watch = model.watch;
   const Clock::time_point now = context_.scheduler.Now();
-  // A copy exists to be safe from writes to its source, so it follows only a replacement.
-  const bool refresh = change.kind == Kind::kReplaced ||
-                       (change.kind == Kind::kOverwritten && !model.version->is_copy());
+  if (change.kind == Kind::kNone && model.origin.incomplete) change.kind = Kind::kReplaced;
+  // A copy exists to be safe from writes to its weights. But one that has just followed part of an
+  // update must follow the rest, or it would keep a new tokenizer with old weights.
+  const bool follows_writes =
+      !model.version->is_copy() || (watch.followed_at && now - *watch.followed_at < kLongestUpdate);
+  const bool refresh =
+      change.kind == Kind::kReplaced || (change.kind == Kind::kOverwritten && follows_writes);
   const bool settled = std::exchange(watch.last_seen, change.seen) == change.seen;
   if (!settled || !refresh) watch.retry_at.reset();
 
@@ -118,9 +124,13 @@ void Patrol::React(const std::string& name, Model& model, SourceChange change) {
   if (!refresh || !settled || now < watch.retry_at.value_or(now)) return;
 
   watch.retry_at = Clock::time_point::max();
-  refresh_(model, [this, name](const Result<std::string>& loaded) {
+  refresh_(model, [this, name, before = model.version_id,
+                   changed = !change.file.empty()](const Result<std::string>& loaded) {
     const auto found = context_.inventory.models.find(name);
-    if (found == context_.inventory.models.end() || !found->second.watch.retry_at) return;
+    if (found == context_.inventory.models.end()) return;
+    if (loaded.ok() && changed && found->second.version_id != before)
+      found->second.watch.followed_at = context_.scheduler.Now();
+    if (!found->second.watch.retry_at) return;
     found->second.watch.retry_at = context_.scheduler.Now() + kRetry;
     if (loaded.ok()) return;
     found->second.watch.note = {

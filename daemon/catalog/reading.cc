@@ -42,7 +42,7 @@ absl::AnyInvocable<Result<Loaded>()> PlanReading(Context& context, const Version
     } else {
       content->resident = TRY(LoadMapped(order, inspection.source, segments));
     }
-    content->checkpoint = std::make_shared<formats::Checkpoint>(inspection.served());
+    content->checkpoint = std::make_shared<sources::Checkpoint>(inspection.served());
     return Loaded{std::move(content), std::move(arrangement)};
   };
 }

@@ -49,6 +49,10 @@ class Drafter {
     out.set_dtype(model.origin.variant.dtype);
     out.set_pad_rows(model.origin.variant.pad_rows);
     out.set_repack(model.origin.variant.repack);
+    out.set_narrow_all(model.origin.variant.narrow_all);
+    for (const sources::LeftOut& file : model.origin.left_out)
+      *out.add_left_out() = wire::Encode(file);
+    out.set_left_out_count(model.origin.left_out_count);
     if (model.origin.key) out.set_key(*model.origin.key);
     out.set_configured(model.origin.standing.configured);
     if (model.origin.standing.member) out.set_member_uid(*model.origin.standing.member);
@@ -70,6 +74,13 @@ class Drafter {
       return Add({"evicted",
                   fmt::format("evicted {}; the next attach warms it again", model.evicted_because)},
                  out);
+    }
+    if (model.origin.incomplete) {
+      Add({"incomplete",
+           "weightd 0.1.0 made this copy, so it may lack files of its folder, or have tensors "
+           "narrowed that its engine keeps wide",
+           "it is completed once its source is there and unchanged; or load it again"},
+          out);
     }
     if (model.watch.note) Add(*model.watch.note, out);
     DescribeVersion(*model.version, out);
@@ -100,7 +111,7 @@ class Drafter {
         .count();
   }
 
-  static void DescribeCheckpoint(const formats::Checkpoint& checkpoint, v1::Model& out) {
+  static void DescribeCheckpoint(const sources::Checkpoint& checkpoint, v1::Model& out) {
     out.set_format(checkpoint.format);
     out.set_tensor_count(checkpoint.tensors.size());
     out.set_file_count(checkpoint.files.size());

@@ -1,8 +1,10 @@
 #include "daemon/catalog/verification.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "common/base/text.h"
+#include "common/os/platform.h"
 #include "common/wire/descriptors.h"
 #include "daemon/memory/compare.h"
 #include "daemon/memory/load_copy.h"
@@ -13,7 +15,7 @@ namespace {
 using Verification = v1::Verification;
 
 // `untouched`: the source is still the file that was loaded, going by its size and time.
-void Judge(const memory::Comparison& comparison, const formats::Part& source, bool untouched,
+void Judge(const memory::Comparison& comparison, const sources::Part& source, bool untouched,
            Verification::File& out) {
   const auto outcome = [](bool possible, bool same) {
     if (!possible) return Verification::OUTCOME_UNAVAILABLE;
@@ -43,7 +45,7 @@ void Judge(const memory::Comparison& comparison, const formats::Part& source, bo
 
 // `index` counts on through the replicas.
 std::string NameInImage(const Content& content, size_t index) {
-  const std::vector<formats::SourceFile>& files = content.checkpoint->files;
+  const std::vector<sources::SourceFile>& files = content.checkpoint->files;
   std::string name = ToUtf8(files[index % files.size()].part.name);
   if (content.image().files().size() == files.size()) return name;
   const NodeId node = *content.image().placement()->NodeAt(static_cast<uint32_t>(index), 0);
@@ -51,7 +53,7 @@ std::string NameInImage(const Content& content, size_t index) {
 }
 
 // Only a cancellation fails. Any other error is that file's fault.
-Status Record(const Result<memory::Comparison>& comparison, const formats::Part& source,
+Status Record(const Result<memory::Comparison>& comparison, const sources::Part& source,
               bool untouched, Verification::File& out) {
   if (comparison.ok()) {
     Judge(*comparison, source, untouched, out);
@@ -64,19 +66,47 @@ Status Record(const Result<memory::Comparison>& comparison, const formats::Part&
 
 using Files = std::vector<Verification::File>;
 
+// Each replica's. `compare` is given the open file, and its place among the checkpoint's.
+Status VerifySideFiles(
+    const Content& content, memory::Job& job, Files& files,
+    const std::function<Result<memory::Comparison>(const os::File&, uint32_t)>& compare) {
+  if (!content.is_copy() || !os::ThisPlatform().has_memory_files) return {};
+  const sources::Checkpoint& served = *content.checkpoint;
+  const std::filesystem::path& entry = content.resident.entry->path();
+  for (size_t first = 0; first < content.image().files().size(); first += served.files.size()) {
+    const auto folder =
+        memory::FolderOf(static_cast<uint32_t>(first), entry, *content.image().placement());
+    auto index = static_cast<uint32_t>(served.files.size());
+    for (const sources::SourceFile& side : served.side_files) {
+      job.total_bytes += side.identity.bytes;
+      const std::filesystem::path path = folder / side.part.name;
+      files.emplace_back().set_name(ToUtf8(path.lexically_relative(entry).generic_string()));
+      const Result<os::File> file = os::File::Open(path).About("its copy");
+      TRY(Record(file.ok() ? compare(*file, index) : file.error(), side.part, true, files.back()));
+      ++index;
+    }
+  }
+  return {};
+}
+
 Result<Files> VerifyAsStored(const Content& content, const Origin& origin, memory::Job& job) {
-  const std::vector<formats::SourceFile>& sources = origin.files;
+  const std::vector<sources::SourceFile>& originals = origin.files;
   Files files(content.image().files().size());
   TRY(ForEachInParallel(files.size(), memory::CopyingThreads(), job, [&](size_t i) {
     const os::Fence::Scope fenced(origin.fence);
-    const formats::Part& source = sources[i % sources.size()].part;
+    const sources::Part& source = originals[i % originals.size()].part;
     const os::File& served = content.image().files()[i].file;
-    const os::FileIdentity& loaded = content.checkpoint->files[i % sources.size()].identity;
+    const os::FileIdentity& loaded = content.checkpoint->files[i % originals.size()].identity;
     files[i].set_name(NameInImage(content, i));
     const Result<memory::Comparison> comparison = Compare(served, loaded.bytes, source.path, job);
     // A mapped file always equals itself, so only its identity shows that it was overwritten.
     const Result<os::FileIdentity> now = served.Identity();
     return Record(comparison, source, content.is_copy() || (now.ok() && *now == loaded), files[i]);
+  }));
+  TRY(VerifySideFiles(content, job, files, [&](const os::File& served, uint32_t index) {
+    const os::Fence::Scope fenced(origin.fence);
+    const sources::SourceFile& side = content.checkpoint->FileAt(index);
+    return Compare(served, side.identity.bytes, side.part.path, job);
   }));
   return files;
 }
@@ -84,11 +114,11 @@ Result<Files> VerifyAsStored(const Content& content, const Origin& origin, memor
 // Checks the source against its cache's digests, and what is served against the source converted
 // again.
 Result<Files> VerifyVariant(const Content& content, const Origin& origin, memory::Job& job) {
-  const os::Fence::Scope fenced(origin.fence);
-  formats::OpenCheckpoint source = TRY(formats::Open(wire::Decode(origin.request.source())));
+  std::optional<os::Fence::Scope> fenced(std::in_place, origin.fence);
+  sources::OpenCheckpoint source = TRY(sources::Open(wire::Decode(origin.request.source())));
   Files files;
   for (size_t i = 0; i < source.files.size(); ++i) {
-    const formats::SourceFile& file = source.checkpoint.files[i];
+    const sources::SourceFile& file = source.checkpoint.files[i];
     if (file.part.sha256.empty()) continue;
     job.total_bytes += file.identity.bytes;
     files.emplace_back().set_name("source/" + ToUtf8(file.part.name));
@@ -98,11 +128,15 @@ Result<Files> VerifyVariant(const Content& content, const Origin& origin, memory
 
   const std::unique_ptr<memory::Supply> supply =
       TRY(variant::Plan(std::move(source), origin.variant));
-  const std::vector<formats::SourceFile>& served = content.checkpoint->files;
-  const auto size_of = [](const formats::SourceFile& file) { return file.identity.bytes; };
-  if (!std::ranges::equal(served, supply->checkpoint().files, {}, size_of, size_of)) {
+  const std::vector<sources::SourceFile>& served = content.checkpoint->files;
+  const auto size_of = [](const sources::SourceFile& file) {
+    return std::pair(file.part.name, file.identity.bytes);
+  };
+  if (!std::ranges::equal(served, supply->checkpoint().files, {}, size_of, size_of) ||
+      !std::ranges::equal(content.checkpoint->side_files, supply->checkpoint().side_files, {},
+                          size_of, size_of)) {
     return Fail(Code::kBadFile,
-                "{} no longer has the tensors that are served; load the model again",
+                "{} no longer has the tensors and files that are served; load the model again",
                 Printable(origin.request.source().location()));
   }
   const size_t first = files.size();
@@ -112,6 +146,10 @@ Result<Files> VerifyVariant(const Content& content, const Origin& origin, memory
     files[first + i].set_name(NameInImage(content, i));
     return Record(Compare(content.image().files()[i].file, *supply, file, job),
                   {origin.request.source().location()}, true, files[first + i]);
+  }));
+  fenced.reset();  // The store lies outside it.
+  TRY(VerifySideFiles(content, job, files, [&](const os::File& side, uint32_t index) {
+    return Compare(side, *supply, index, job);
   }));
   return files;
 }

@@ -66,7 +66,7 @@ Result<Comparison> Compare(const os::File& served, uint64_t bytes,
 }
 
 Result<Comparison> Compare(const os::File& served, Supply& supply, uint32_t file, Job& job) {
-  const uint64_t bytes = supply.checkpoint().files[file].identity.bytes;
+  const uint64_t bytes = supply.checkpoint().FileAt(file).identity.bytes;
   return CompareWith(
       served, bytes,
       [&](uint64_t offset, Buffer& buffer) -> Result<size_t> {

@@ -4,28 +4,24 @@
 
 namespace weightd::memory {
 
-FileSupply::FileSupply(formats::OpenCheckpoint source) : source_(std::move(source)) {}
-
-const os::File& FileSupply::file(uint32_t index) const {
-  const size_t weights = source_.files.size();
-  return index < weights ? source_.files[index] : source_.side_files[index - weights];
-}
-
-const formats::SourceFile& FileSupply::Describe(uint32_t index) const {
-  const size_t weights = source_.files.size();
-  return index < weights ? checkpoint().files[index] : checkpoint().side_files[index - weights];
-}
+FileSupply::FileSupply(sources::OpenCheckpoint source) : source_(std::move(source)) {}
 
 Status FileSupply::Read(Extent extent, std::byte* into, const Job& /*job*/) {
-  const formats::SourceFile& source = Describe(extent.file);
-  if (TRY(ReadSome(extent, into).About(PathOf(source))) >= extent.range.bytes) return {};
+  const sources::SourceFile& source = checkpoint().FileAt(extent.file);
+  // Thousands of side files would use up the descriptors, so each is open only while it is read.
+  const bool is_side = extent.file >= source_.files.size();
+  const os::File side = is_side ? TRY(source.OpenUnchanged()) : os::File();
+  Result<size_t> count = is_side ? side.ReadAt(extent.range.offset, {into, extent.range.bytes})
+                                 : ReadSome(extent, into);
+  if (is_side && source.identity.bytes > kSegmentBytes) side.DropFromCache(extent.range);
+  if (TRY(std::move(count).About(PathOf(source))) >= extent.range.bytes) return {};
   return Fail(Code::kBadFile,
               "{}: it was truncated while being read; try again once it is complete",
               PathOf(source));
 }
 
 bool FileSupply::IsCached(Extent extent) {
-  const uint64_t bytes = Describe(extent.file).identity.bytes;
+  const uint64_t bytes = checkpoint().FileAt(extent.file).identity.bytes;
   std::unique_lock lock(mutex_);
   const auto [entry, added] = for_asking_.try_emplace(extent.file);
   if (added && os::IsResidencyVisible(file(extent.file), bytes)) {
@@ -50,7 +46,7 @@ Result<size_t> FileSupply::ReadSome(Extent extent, std::byte* into) {
   if (direct.ok()) return direct;
   Result<size_t> count = source.ReadAt(range.offset, {into, range.bytes});
   source.DropFromCache(range);
-  if (count.ok() && extent.file < source_.files.size() && source.medium() != os::Medium::kMemory) {
+  if (count.ok() && source.medium() != os::Medium::kMemory) {
     const std::scoped_lock lock(mutex_);
     buffered_because_ = direct.error().message;
   }
@@ -59,10 +55,16 @@ Result<size_t> FileSupply::ReadSome(Extent extent, std::byte* into) {
 
 Result<std::vector<Note>> FileSupply::Finish() {
   TRY(RequireUnchanged(checkpoint().files, source_.files));
-  TRY(RequireUnchanged(checkpoint().side_files, source_.side_files));
+  // The files must all have been there at one moment, or old and new ones might be mixed.
+  for (const sources::SourceFile& side : checkpoint().side_files) TRY(side.OpenUnchanged());
+  for (size_t i = 0; i < source_.files.size() && !checkpoint().side_files.empty(); ++i) {
+    const sources::SourceFile& weights = checkpoint().files[i];
+    const Result<os::FileIdentity> now = os::IdentityAt(weights.part.path);
+    if (now.ok() && *now != weights.identity) TRY(weights.OpenUnchanged());
+  }
   // Whoever downloaded the source left it cached, and nothing will read that now.
   for (uint32_t i = 0; i < source_.files.size(); ++i) {
-    file(i).DropFromCache({0, RoundUp(Describe(i).identity.bytes, os::kHugePageBytes)});
+    file(i).DropFromCache({0, RoundUp(checkpoint().files[i].identity.bytes, os::kHugePageBytes)});
   }
   const std::scoped_lock lock(mutex_);
   if (!buffered_because_) return std::vector<Note>();
@@ -71,16 +73,16 @@ Result<std::vector<Note>> FileSupply::Finish() {
        "keep the source on a file system that supports O_DIRECT"}};
 }
 
-std::string PathOf(const formats::SourceFile& file) { return Printable(file.part.path.string()); }
+std::string PathOf(const sources::SourceFile& file) { return Printable(file.part.path.string()); }
 
-Status RequireUnchanged(std::span<const formats::SourceFile> sources,
+Status RequireUnchanged(std::span<const sources::SourceFile> described,
                         std::span<const os::File> files) {
   for (size_t i = 0; i < files.size(); ++i) {
-    const os::FileIdentity now = TRY(files[i].Identity().About(PathOf(sources[i])));
-    if (now == sources[i].identity) continue;
+    const os::FileIdentity now = TRY(files[i].Identity().About(PathOf(described[i])));
+    if (now == described[i].identity) continue;
     return Fail(Code::kBadFile, "{}: it was {} while being loaded; try again once it is complete",
-                PathOf(sources[i]),
-                now.bytes < sources[i].identity.bytes ? "truncated" : "modified");
+                PathOf(described[i]),
+                now.bytes < described[i].identity.bytes ? "truncated" : "modified");
   }
   return {};
 }

@@ -15,31 +15,30 @@ namespace weightd::memory {
 // drive where it can. Leaves none of them cached.
 class FileSupply final : public Supply {
  public:
-  explicit FileSupply(formats::OpenCheckpoint source);
+  explicit FileSupply(sources::OpenCheckpoint source);
 
-  const formats::Checkpoint& checkpoint() const override { return source_.checkpoint; }
+  const sources::Checkpoint& checkpoint() const override { return source_.checkpoint; }
   // Here any extent will do that starts at a multiple of os::kDirectAlignment.
   Status Read(Extent extent, std::byte* into, const Job& job) override;
   Result<std::vector<Note>> Finish() override;
 
   // For reads of other shapes, which go through the page cache.
-  const os::File& file(uint32_t index) const;
+  const os::File& file(uint32_t index) const { return source_.files[index]; }
 
  private:
-  const formats::SourceFile& Describe(uint32_t index) const;
   bool IsCached(Extent extent);
   Result<size_t> ReadSome(Extent extent, std::byte* into);
 
-  formats::OpenCheckpoint source_;
+  sources::OpenCheckpoint source_;
   std::mutex mutex_;
   std::map<uint32_t, os::Mapping> for_asking_;  // Empty where the kernel would not answer.
   std::optional<std::string> buffered_because_;
 };
 
-std::string PathOf(const formats::SourceFile& file);
+std::string PathOf(const sources::SourceFile& file);
 
 // Fails unless the files still are as they were when their headers were read.
-Status RequireUnchanged(std::span<const formats::SourceFile> sources,
+Status RequireUnchanged(std::span<const sources::SourceFile> described,
                         std::span<const os::File> files);
 
 }  // namespace weightd::memory

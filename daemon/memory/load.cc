@@ -15,7 +15,7 @@
 namespace weightd::memory {
 namespace {
 
-using formats::SourceFile;
+using sources::SourceFile;
 
 // What a tmpfs holds is in memory already, and only changes places.
 Status RequireRoomToWarm(const Image& image, std::span<const size_t> segments) {
@@ -58,19 +58,20 @@ Note ExplainUnlocked(uint64_t bytes) {
           std::string(os::ThisPlatform().to_lock_more)};
 }
 
-Result<Resident> LoadMapped(const LoadOrder& order, const formats::OpenCheckpoint& source,
+Result<Resident> LoadMapped(const LoadOrder& order, const sources::OpenCheckpoint& source,
                             std::span<const size_t> segments) {
-  const std::span<const SourceFile> sources = source.checkpoint.files;
+  const std::span<const SourceFile> described = source.checkpoint.files;
   std::vector<os::File> files;
-  files.reserve(sources.size());
-  for (size_t i = 0; i < sources.size(); ++i) {
-    files.push_back(TRY(source.files[i].Reopen().About(PathOf(sources[i]))));
+  files.reserve(described.size());
+  for (size_t i = 0; i < described.size(); ++i) {
+    files.push_back(TRY(source.files[i].Reopen().About(PathOf(described[i]))));
   }
   Resident resident{
-      .image = TRY(Image::Map(std::move(files), LayoutOf(sources)).About(PathOf(sources.front())))};
+      .image =
+          TRY(Image::Map(std::move(files), LayoutOf(described)).About(PathOf(described.front())))};
   Image& image = *resident.image;
   image.set_placement(order.placement);
-  TRY(RequireRoomToWarm(image, segments).About(PathOf(sources.front())));
+  TRY(RequireRoomToWarm(image, segments).About(PathOf(described.front())));
   HugeWarmer warmer(image);
   RoomGate gate(order.floor_bytes);
   std::mutex mutex;
@@ -87,9 +88,9 @@ Result<Resident> LoadMapped(const LoadOrder& order, const formats::OpenCheckpoin
     });
     order.job.done_bytes += extent.range.bytes;
     const bool left_for_later = !warmed.ok() && warmed.error().code == Code::kNoRoom;
-    return left_for_later ? Status() : std::move(warmed).About(PathOf(sources[extent.file]));
+    return left_for_later ? Status() : std::move(warmed).About(PathOf(described[extent.file]));
   }));
-  TRY(RequireUnchanged(sources, source.files));
+  TRY(RequireUnchanged(described, source.files));
   if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {
     resident.notes.push_back(warmer.ExplainSmallPages(*small));
   }

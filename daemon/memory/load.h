@@ -10,7 +10,7 @@
 
 #include "common/base/note.h"
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/memory/image.h"
 #include "daemon/memory/job.h"
 #include "daemon/memory/store.h"
@@ -34,11 +34,11 @@ struct LoadOrder {
   Job& job;
 };
 
-Layout LayoutOf(std::span<const formats::SourceFile> files, size_t copy_count = 1);
+Layout LayoutOf(std::span<const sources::SourceFile> files, size_t copy_count = 1);
 
 // Warms only `segments`, and fewer if memory runs short. A failure or a cancellation leaves nothing
 // locked.
-Result<Resident> LoadMapped(const LoadOrder& order, const formats::OpenCheckpoint& source,
+Result<Resident> LoadMapped(const LoadOrder& order, const sources::OpenCheckpoint& source,
                             std::span<const size_t> segments);
 
 // Records what is on huge pages. Returns how much could be and is not, if that is enough to matter.

@@ -15,21 +15,14 @@
 namespace weightd::memory {
 namespace {
 
-std::filesystem::path FolderOf(uint32_t first_file, const std::filesystem::path& entry,
-                               const Placement& placement) {
-  return placement.copy_count() == 1 ? entry
-                                     : entry / ReplicaFolder(*placement.NodeAt(first_file, 0));
-}
-
 // Writes a model's files into a store entry, once for each replica.
 class Filler {
  public:
   Filler(const LoadOrder& order, Supply& supply)
       : order_(order),
         supply_(supply),
-        weight_count_(supply.checkpoint().files.size()),
-        sources_(WeightsAndSideFiles(supply.checkpoint())),
-        layout_(LayoutOf(sources_)) {}
+        checkpoint_(supply.checkpoint()),
+        layout_(LayoutOf(checkpoint_.files)) {}
 
   // Returns the weight files of each replica in turn.
   Result<std::vector<os::File>> Fill(const std::filesystem::path& entry);
@@ -39,77 +32,72 @@ class Filler {
  private:
   using Read = std::function<Status(Extent, std::byte*)>;
 
-  static std::vector<formats::SourceFile> WeightsAndSideFiles(
-      const formats::Checkpoint& checkpoint) {
-    std::vector<formats::SourceFile> files = checkpoint.files;
-    files.insert(files.end(), checkpoint.side_files.begin(), checkpoint.side_files.end());
-    return files;
-  }
-
-  std::string CopyOf(size_t file) const { return PathOf(sources_[file]) + ": its copy"; }
+  std::string CopyOf(size_t file) const { return PathOf(checkpoint_.FileAt(file)) + ": its copy"; }
   Result<std::vector<os::File>> FillReplica(const std::filesystem::path& folder,
                                             uint32_t first_file, size_t threads, const Read& read);
   Status FillSegment(os::MemoryFile& copy, Extent extent, uint32_t first_file,
                      const Read& read) const;
+  Status FillSideFile(const std::filesystem::path& folder, uint32_t file);
 
   const LoadOrder& order_;
   Supply& supply_;
-  const size_t weight_count_;
-  const std::vector<formats::SourceFile> sources_;
+  const sources::Checkpoint& checkpoint_;
   const Layout layout_;
+  RoomGate gate_{order_.floor_bytes};
   std::optional<Error> small_pages_because_;
 };
 
 Result<std::vector<os::File>> Filler::Fill(const std::filesystem::path& entry) {
-  const Placement& placement = *order_.placement;
-  std::vector<os::File> first = TRY(FillReplica(
-      FolderOf(0, entry, placement), 0, supply_.threads(),
-      [&](Extent extent, std::byte* into) { return supply_.Read(extent, into, order_.job); }));
+  std::vector<os::File> files;
+  const Read read_source = [&](Extent extent, std::byte* into) {
+    return supply_.Read(extent, into, order_.job);
+  };
   const Read read_first = [&](Extent extent, std::byte* into) -> Status {
-    TRY(first[extent.file].ReadAt(extent.range.offset, {into, extent.range.bytes}));
+    TRY(files[extent.file].ReadAt(extent.range.offset, {into, extent.range.bytes}));
     return {};
   };
-
-  std::vector<os::File> weights(weight_count_);
-  for (size_t copy = 1; copy < placement.copy_count(); ++copy) {
-    const auto first_file = static_cast<uint32_t>(weights.size());
-    std::vector<os::File> files = TRY(FillReplica(FolderOf(first_file, entry, placement),
-                                                  first_file, CopyingThreads(), read_first));
-    std::ranges::move(std::span(files).first(weight_count_), std::back_inserter(weights));
+  for (size_t copy = 0; copy < order_.placement->copy_count(); ++copy) {
+    const auto first_file = static_cast<uint32_t>(files.size());
+    const std::filesystem::path folder = FolderOf(first_file, entry, *order_.placement);
+    std::vector<os::File> replica =
+        TRY(copy == 0 ? FillReplica(folder, 0, supply_.threads(), read_source)
+                      : FillReplica(folder, first_file, CopyingThreads(), read_first));
+    std::ranges::move(replica, std::back_inserter(files));
+    if (!os::ThisPlatform().has_memory_files) continue;  // Nobody could open a side file.
+    TRY(ForEachInParallel(
+        checkpoint_.side_files.size(), supply_.threads(), order_.job, [&](size_t i) {
+          return FillSideFile(folder, static_cast<uint32_t>(checkpoint_.files.size() + i));
+        }));
   }
-  std::ranges::move(std::span(first).first(weight_count_), weights.begin());
-  return weights;
+  return files;
 }
 
 Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& folder,
                                                   uint32_t first_file, size_t threads,
                                                   const Read& read) {
-  std::vector<std::unique_ptr<os::MemoryFile>> copies(sources_.size());
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    const std::optional<NodeId> node =
-        i < weight_count_ ? order_.placement->NodeAt(first_file + static_cast<uint32_t>(i), 0)
-                          : std::nullopt;
+  std::vector<std::unique_ptr<os::MemoryFile>> copies(checkpoint_.files.size());
+  for (uint32_t i = 0; i < copies.size(); ++i) {
+    const auto& [part, identity] = checkpoint_.files[i];
     copies[i] =
-        TRY(os::MemoryFile::Create(folder / sources_[i].part.name, sources_[i].identity.bytes, node)
+        TRY(os::MemoryFile::Create(folder / part.name, identity.bytes,
+                                   order_.placement->NodeAt(first_file + i, 0), part.is_private)
                 .About(CopyOf(i)));
     if (os::ThisPlatform().has_memory_files) continue;
     // A section is committed as it is made, and large pages are allocated then too.
-    order_.job.stored_bytes += sources_[i].identity.bytes;
-    if (!copies[i]->small_pages_because()) order_.job.allocated_bytes += sources_[i].identity.bytes;
+    order_.job.stored_bytes += identity.bytes;
+    if (!copies[i]->small_pages_because()) order_.job.allocated_bytes += identity.bytes;
   }
-  RoomGate gate(order_.floor_bytes);
   TRY(ForEachInParallel(layout_.segments().size(), threads, order_.job, [&](size_t i) -> Status {
     const Extent extent = layout_.segments()[i];
-    return gate.Pass(extent.range.bytes,
-                     [&] { return FillSegment(*copies[extent.file], extent, first_file, read); });
+    return gate_.Pass(extent.range.bytes,
+                      [&] { return FillSegment(*copies[extent.file], extent, first_file, read); });
   }));
 
-  std::vector<os::File> files(sources_.size());
-  for (size_t i = 0; i < sources_.size(); ++i) {
+  std::vector<os::File> files(copies.size());
+  for (size_t i = 0; i < copies.size(); ++i) {
     const std::unique_ptr<os::MemoryFile> copy = std::move(copies[i]);
     files[i] = TRY(copy->Finish().About(CopyOf(i)));
-    if (!small_pages_because_ && i < weight_count_)
-      small_pages_because_ = copy->small_pages_because();
+    if (!small_pages_because_) small_pages_because_ = copy->small_pages_because();
   }
   return files;
 }
@@ -117,17 +105,33 @@ Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& f
 // Pages are placed as they are allocated, so the segment can then be read in one request.
 Status Filler::FillSegment(os::MemoryFile& copy, Extent extent, uint32_t first_file,
                            const Read& read) const {
-  const bool is_weights = extent.file < weight_count_;
-  const Placement anywhere;
-  const Placement& placement = is_weights ? *order_.placement : anywhere;
+  const Placement& placement = *order_.placement;
   const Extent in_image{first_file + extent.file, extent.range};
-  TRY(RequireRoomOnNodes(placement.Shares({&in_image, 1})).About(PathOf(sources_[extent.file])));
+  TRY(RequireRoomOnNodes(placement.Shares({&in_image, 1}))
+          .About(PathOf(checkpoint_.files[extent.file])));
   for (const auto& [range, node] : placement.Runs(in_image)) {
     const os::PreferredNode steered(node);
     TRY(copy.Allocate(range).About(CopyOf(extent.file)));
   }
   TRY(read(extent, copy.data() + extent.range.offset));
-  if (is_weights) order_.job.done_bytes += extent.range.bytes;
+  order_.job.done_bytes += extent.range.bytes;
+  return {};
+}
+
+Status Filler::FillSideFile(const std::filesystem::path& folder, uint32_t file) {
+  const auto& [part, identity] = checkpoint_.FileAt(file);
+  const std::unique_ptr<os::MemoryFile> copy =
+      TRY(os::MemoryFile::Create(folder / part.name, identity.bytes, {}, part.is_private)
+              .About(CopyOf(file)));
+  for (uint64_t offset = 0; offset < identity.bytes; offset += kSegmentBytes) {
+    const Range range{offset, std::min(kSegmentBytes, identity.bytes - offset)};
+    if (order_.job.cancelled) return Fail(Code::kCancelled, "cancelled");
+    TRY(gate_.Pass(range.bytes, [&]() -> Status {
+      TRY(copy->Allocate(range).About(CopyOf(file)));
+      return supply_.Read({file, range}, copy->data() + offset, order_.job);
+    }));
+  }
+  TRY(copy->Finish().About(CopyOf(file)));
   return {};
 }
 
@@ -154,7 +158,7 @@ Note ExplainSmallCopy(uint64_t small_bytes, const std::optional<Error>& cause, c
 
 Result<Resident> LoadCopy(const LoadOrder& order, Supply& supply, std::string_view record,
                           Store& store) {
-  const formats::Checkpoint& checkpoint = supply.checkpoint();
+  const sources::Checkpoint& checkpoint = supply.checkpoint();
   Layout layout = LayoutOf(checkpoint.files, order.placement->copy_count());
   TRY(RequireRoomOnNodes(order.placement->Shares(layout.segments()))
           .About(PathOf(checkpoint.files.front())));
@@ -184,12 +188,12 @@ Result<Resident> LoadCopy(const LoadOrder& order, Supply& supply, std::string_vi
 }
 
 Result<std::unique_ptr<Image>> MapCopy(const std::filesystem::path& entry,
-                                       const formats::Checkpoint& checkpoint,
+                                       const sources::Checkpoint& checkpoint,
                                        const Placement& placement) {
   std::vector<os::File> files;
   for (size_t copy = 0; copy < placement.copy_count(); ++copy) {
     const auto folder = FolderOf(static_cast<uint32_t>(files.size()), entry, placement);
-    for (const formats::SourceFile& expected : checkpoint.files) {
+    for (const sources::SourceFile& expected : checkpoint.files) {
       const std::string name = Printable((folder / expected.part.name).string());
       files.push_back(TRY(os::File::Open(folder / expected.part.name).About(name)));
       if (TRY(files.back().Identity().About(name)).bytes != expected.identity.bytes) {
@@ -200,10 +204,16 @@ Result<std::unique_ptr<Image>> MapCopy(const std::filesystem::path& entry,
   return Image::Map(std::move(files), LayoutOf(checkpoint.files, placement.copy_count()));
 }
 
-uint64_t BytesOfCopy(const formats::Checkpoint& checkpoint, size_t copy_count) {
+uint64_t BytesOfCopy(const sources::Checkpoint& checkpoint, size_t copy_count) {
   uint64_t bytes = checkpoint.Bytes();
-  for (const formats::SourceFile& file : checkpoint.side_files) bytes += file.identity.bytes;
+  for (const sources::SourceFile& file : checkpoint.side_files) bytes += file.identity.bytes;
   return CheckedMultiply(bytes, copy_count).value_or(UINT64_MAX);
+}
+
+std::filesystem::path FolderOf(uint32_t first_file, const std::filesystem::path& entry,
+                               const Placement& placement) {
+  return placement.copy_count() == 1 ? entry
+                                     : entry / ReplicaFolder(*placement.NodeAt(first_file, 0));
 }
 
 std::string ReplicaFolder(NodeId node) { return fmt::format("node{}", node); }

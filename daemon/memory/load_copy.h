@@ -14,13 +14,16 @@ Result<Resident> LoadCopy(const LoadOrder& order, Supply& supply, std::string_vi
 
 // Maps the files of an entry that an earlier daemon made. Reads nothing, and locks nothing.
 Result<std::unique_ptr<Image>> MapCopy(const std::filesystem::path& entry,
-                                       const formats::Checkpoint& checkpoint,
+                                       const sources::Checkpoint& checkpoint,
                                        const Placement& placement);
 
 // What a copy takes of the budget.
-uint64_t BytesOfCopy(const formats::Checkpoint& checkpoint, size_t copy_count);
+uint64_t BytesOfCopy(const sources::Checkpoint& checkpoint, size_t copy_count);
 
 // Where in its entry the files of a replica are, when there are several.
 std::string ReplicaFolder(NodeId node);
+// The folder of the replica that starts with that file of the image.
+std::filesystem::path FolderOf(uint32_t first_file, const std::filesystem::path& entry,
+                               const Placement& placement);
 
 }  // namespace weightd::memory

@@ -110,6 +110,7 @@ Result<std::unique_ptr<Store>> Store::Open(const fs::path& path, std::optional<u
   std::unique_ptr<Store> store(new Store(std::move(folder)));
   store->found_complete_ = std::move(complete);
   store->found_unfinished_ = std::move(unfinished);
+  store->group_ = group;
   store->staged_ = highest;
   return store;
 }

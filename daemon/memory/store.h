@@ -56,6 +56,7 @@ class Store {
   ~Store();
 
   const os::ClaimedFolder& folder() const { return folder_; }
+  std::optional<uint32_t> group() const { return group_; }
 
   Result<std::unique_ptr<Entry>> Stage(std::string_view version);
 
@@ -91,6 +92,7 @@ class Store {
                       const std::map<NodeId, std::filesystem::path>& except) const;
 
   os::ClaimedFolder folder_;
+  std::optional<uint32_t> group_;
   std::vector<std::filesystem::path> found_complete_;
   std::vector<std::filesystem::path> found_unfinished_;
   std::atomic<uint64_t> staged_ = 0;

@@ -5,7 +5,7 @@
 
 #include "common/base/note.h"
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/memory/extent.h"
 #include "daemon/memory/job.h"
 
@@ -20,7 +20,7 @@ class Supply {
   virtual ~Supply() = default;
 
   // What the copy will hold. Of each file, the name, the size and a path for messages count.
-  virtual const formats::Checkpoint& checkpoint() const = 0;
+  virtual const sources::Checkpoint& checkpoint() const = 0;
 
   // With one, the files are read once, from start to end and in order.
   virtual size_t threads() const { return CopyingThreads(); }

@@ -11,18 +11,18 @@ namespace weightd::memory {
 // are read, so nothing that the client does afterwards can change them.
 class UploadSupply final : public Supply {
  public:
-  UploadSupply(formats::Checkpoint checkpoint, std::string header, os::Connection upload)
+  UploadSupply(sources::Checkpoint checkpoint, std::string header, os::Connection upload)
       : checkpoint_(std::move(checkpoint)),
         header_(std::move(header)),
         upload_(std::move(upload)) {}
 
-  const formats::Checkpoint& checkpoint() const override { return checkpoint_; }
+  const sources::Checkpoint& checkpoint() const override { return checkpoint_; }
   size_t threads() const override { return 1; }
   Status Read(Extent extent, std::byte* into, const Job& job) override;
   Result<std::vector<Note>> Finish() override { return std::vector<Note>(); }
 
  private:
-  const formats::Checkpoint checkpoint_;
+  const sources::Checkpoint checkpoint_;
   const std::string header_;
   const os::Connection upload_;
 };

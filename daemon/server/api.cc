@@ -155,9 +155,9 @@ Result<v1::ListSegmentsResponse> Api::ListSegments(const v1::ListSegmentsRequest
 
 Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& request) {
   const catalog::Snapshot snapshot = TRY(Find(request.name()));
-  const formats::Checkpoint& checkpoint = *snapshot.checkpoint;
+  const sources::Checkpoint& checkpoint = *snapshot.checkpoint;
   v1::GetMetadataResponse response;
-  for (const formats::SourceFile& file : checkpoint.files) {
+  for (const sources::SourceFile& file : checkpoint.files) {
     *response.add_files() = wire::Encode(file);
   }
   response.mutable_metadata()->insert(checkpoint.metadata.begin(), checkpoint.metadata.end());

@@ -43,7 +43,7 @@ struct FileBatch {
 
 Result<FileBatch> ShareFiles(const catalog::Attachment& attachment, size_t first) {
   const memory::Image& image = attachment.snapshot.content->image();
-  const std::vector<formats::SourceFile>& files = attachment.snapshot.checkpoint->files;
+  const std::vector<sources::SourceFile>& files = attachment.snapshot.checkpoint->files;
   FileBatch batch;
   v1::DaemonFrame frame;
   for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, files.size()); ++i) {

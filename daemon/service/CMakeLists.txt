@@ -1,7 +1,7 @@
 weightd_layer(weightd_settings
   SOURCES settings.cc config/converters.cc config/document.cc config/findings.cc config/folders.cc
           config/keys.cc config/listeners.cc config/models.cc config/options.cc
-          config/resolve.cc config/section.cc config/slips.cc config/text_file.cc
+          config/resolve.cc config/section.cc config/slips.cc
           ${WEIGHTD_OS}/pem.cc
   PUBLIC weightd_server
   PRIVATE CLI11::CLI11 weightd_crypto PkgConfig::xxhash tomlplusplus::tomlplusplus)

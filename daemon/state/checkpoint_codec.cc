@@ -16,7 +16,7 @@ Note Decode(const saved::Note& message) {
   return {message.topic(), message.message(), message.remedy()};
 }
 
-saved::File Encode(const formats::SourceFile& file) {
+saved::File Encode(const sources::SourceFile& file) {
   saved::File message;
   message.set_path(file.part.path.string());
   message.set_name(file.part.name);
@@ -30,13 +30,13 @@ saved::File Encode(const formats::SourceFile& file) {
   return message;
 }
 
-formats::SourceFile Decode(const saved::File& message) {
+sources::SourceFile Decode(const saved::File& message) {
   return {{message.path(), message.name(), message.prefix(), message.sha256()},
           {message.device(), message.inode(), message.born_ns(), message.bytes(),
            message.modified_ns()}};
 }
 
-saved::Checkpoint Encode(const formats::Checkpoint& checkpoint) {
+saved::Checkpoint Encode(const sources::Checkpoint& checkpoint) {
   saved::Checkpoint message;
   message.set_format(checkpoint.format);
   message.set_entry(checkpoint.entry);
@@ -61,8 +61,8 @@ saved::Checkpoint Encode(const formats::Checkpoint& checkpoint) {
   return message;
 }
 
-Result<formats::Checkpoint> Decode(const saved::Checkpoint& message) {
-  formats::Checkpoint checkpoint{.format = message.format(),
+Result<sources::Checkpoint> Decode(const saved::Checkpoint& message) {
+  sources::Checkpoint checkpoint{.format = message.format(),
                                  .entry = message.entry(),
                                  .files = DecodeAll(message.files()),
                                  .side_files = DecodeAll(message.side_files())};

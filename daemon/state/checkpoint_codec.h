@@ -5,7 +5,7 @@
 
 #include "common/base/note.h"
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "weightd/saved/saved.pb.h"
 
 namespace weightd::state {
@@ -13,13 +13,13 @@ namespace weightd::state {
 saved::Note Encode(const Note& note);
 Note Decode(const saved::Note& message);
 
-saved::File Encode(const formats::SourceFile& file);
-formats::SourceFile Decode(const saved::File& message);
+saved::File Encode(const sources::SourceFile& file);
+sources::SourceFile Decode(const saved::File& message);
 
 // Keeps what serving needs, and not what only a load does.
-saved::Checkpoint Encode(const formats::Checkpoint& checkpoint);
+saved::Checkpoint Encode(const sources::Checkpoint& checkpoint);
 // Refuses a tensor that does not lie within its file.
-Result<formats::Checkpoint> Decode(const saved::Checkpoint& message);
+Result<sources::Checkpoint> Decode(const saved::Checkpoint& message);
 
 template <typename Item, typename Message>
 void EncodeAll(const std::vector<Item>& items, google::protobuf::RepeatedPtrField<Message>* out) {

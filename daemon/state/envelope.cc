@@ -10,15 +10,15 @@ namespace {
 
 using google::protobuf::Message;
 
-constexpr uint64_t kFormat = 1;
+constexpr uint64_t kFormat = 2;
 constexpr uint64_t kLargestFile = 2 * kGiB - 1;  // Protobuf's own limit.
 
 std::string OpeningOf(const Message& message) {
   return fmt::format("weightd {} ", Lowercase(message.GetDescriptor()->name()));
 }
 
-std::string HeaderOf(const Message& message, std::string_view body) {
-  return fmt::format("{}{} {:016x}\n", OpeningOf(message), kFormat,
+std::string HeaderOf(const Message& message, uint64_t format, std::string_view body) {
+  return fmt::format("{}{} {:016x}\n", OpeningOf(message), format,
                      XXH3_64bits(body.data(), body.size()));
 }
 
@@ -31,13 +31,14 @@ Status Decode(std::string_view text, Message& message) {
   const std::string_view rest = text.substr(opening.size());
   const uint64_t format = ParseNumber(rest.substr(0, rest.find_first_of(" \n"))).value_or(0);
   if (format > kFormat) {
-    return Fail(Code::kUnsupported,
-                "it is in format {}, and this weightd knows only {}; run the newer weightd that "
-                "wrote it, or move it away to start without what it holds",
-                format, kFormat);
+    return Fail(
+        Code::kUnsupported,
+        "it is in format {}, and this weightd knows none above {}; run the newer weightd that "
+        "wrote it, or move it away to start without what it holds",
+        format, kFormat);
   }
   const std::string_view body = text.substr(text.find('\n') + 1);
-  if (text.starts_with(HeaderOf(message, body)) &&
+  if (format > 0 && text.starts_with(HeaderOf(message, format, body)) &&
       message.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
     return {};
   }
@@ -48,7 +49,7 @@ Status Decode(std::string_view text, Message& message) {
 
 std::string Seal(const Message& message) {
   const std::string body = message.SerializeAsString();
-  return HeaderOf(message, body) + body;
+  return HeaderOf(message, kFormat, body) + body;
 }
 
 Status Unseal(const std::filesystem::path& path, Message& message) {

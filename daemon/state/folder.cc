@@ -50,10 +50,10 @@ Result<Folder::Found> Folder::ReadCatalog() const {
                         "load again what is missing; copies and configured models are back"}};
 }
 
-Result<std::shared_ptr<const formats::Checkpoint>> Folder::ReadDescriptors(
+Result<std::shared_ptr<const sources::Checkpoint>> Folder::ReadDescriptors(
     const std::string& version) {
   const fs::path file = descriptors_.path() / version;
-  auto checkpoint = std::make_shared<const formats::Checkpoint>(
+  auto checkpoint = std::make_shared<const sources::Checkpoint>(
       TRY(Decode(TRY(Read<saved::Checkpoint>(file))).About(Printable(file.string()))));
   on_disk_[version] = checkpoint;
   return checkpoint;

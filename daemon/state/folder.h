@@ -8,8 +8,8 @@
 
 #include "common/base/note.h"
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
 #include "common/os/folder.h"
+#include "common/sources/checkpoint.h"
 #include "weightd/saved/saved.pb.h"
 
 namespace weightd::state {
@@ -23,7 +23,7 @@ namespace weightd::state {
 // Every method blocks, and one thread at a time may call them.
 class Folder {
  public:
-  using Descriptors = std::map<std::string, std::shared_ptr<const formats::Checkpoint>>;
+  using Descriptors = std::map<std::string, std::shared_ptr<const sources::Checkpoint>>;
 
   struct Found {
     std::optional<saved::Catalog> catalog;
@@ -36,7 +36,7 @@ class Folder {
 
   // Sets a damaged catalog aside. One that is newer, or cannot be read, is an error and stays.
   Result<Found> ReadCatalog() const;
-  Result<std::shared_ptr<const formats::Checkpoint>> ReadDescriptors(const std::string& version);
+  Result<std::shared_ptr<const sources::Checkpoint>> ReadDescriptors(const std::string& version);
 
   // Writes what has changed. The catalog never names descriptors that are not there.
   Status Write(const saved::Catalog& catalog, const Descriptors& descriptors);
@@ -49,7 +49,7 @@ class Folder {
 
   std::filesystem::path path_;
   os::ClaimedFolder descriptors_;
-  std::map<std::string, std::weak_ptr<const formats::Checkpoint>> on_disk_;
+  std::map<std::string, std::weak_ptr<const sources::Checkpoint>> on_disk_;
   std::string last_written_;
 };
 

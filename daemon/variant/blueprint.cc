@@ -5,19 +5,21 @@
 #include <span>
 
 #include "common/base/dtype.h"
+#include "common/base/text.h"
 #include "common/formats/safetensors_layout.h"
 #include "daemon/variant/model_folder.h"
+#include "daemon/variant/narrowing.h"
 #include "daemon/variant/padding.h"
 #include "daemon/variant/refusals.h"
 
 namespace weightd::variant {
 namespace {
 
-using formats::Checkpoint;
 using formats::Tensor;
+using sources::Checkpoint;
 
 // All but where it goes. Makes `tensor` packed, and of its new dtype.
-Transfer BeginTransfer(Tensor& tensor, const Options& options) {
+Transfer BeginTransfer(Tensor& tensor, const std::string& dtype) {
   Transfer transfer{.source_file = tensor.file, .source_offset = tensor.range.offset};
   const uint64_t width = ElementBytes(tensor.dtype);
   if (width == 0) {
@@ -34,11 +36,11 @@ Transfer BeginTransfer(Tensor& tensor, const Options& options) {
     }
   }
   const std::optional<Float> from = FindFloat(tensor.dtype);
-  const std::optional<Float> to = FindFloat(options.dtype);
+  const std::optional<Float> to = FindFloat(dtype);
   if (from && to && from != to) {
     transfer.conversion = Conversion{*from, *to};
     transfer.width = BytesOf(*to);
-    tensor.dtype = options.dtype;
+    tensor.dtype = dtype;
   }
   tensor.strides.clear();
   tensor.range.bytes = transfer.columns * transfer.width;
@@ -62,7 +64,7 @@ formats::Metadata MetadataFor(Checkpoint& variant, const std::string& prefix, bo
 // `recipe` has a transfer for each of `tensors`.
 Status LayOutAsSafetensors(Checkpoint& variant, size_t index, std::span<Tensor> tensors,
                            Recipe& recipe) {
-  formats::SourceFile& file = variant.files[index];
+  sources::SourceFile& file = variant.files[index];
   const std::string& prefix = file.part.prefix;
   const bool first = index == 0 || variant.files[index - 1].part.prefix != prefix;
   for (Tensor& tensor : tensors) tensor.name.erase(0, prefix.size());
@@ -77,14 +79,16 @@ Status LayOutAsSafetensors(Checkpoint& variant, size_t index, std::span<Tensor> 
   return {};
 }
 
-Checkpoint BeginCheckpoint(const Checkpoint& source, const Options& options) {
+Checkpoint BeginCheckpoint(const sources::OpenCheckpoint& open, const Options& options) {
+  const Checkpoint& source = open.checkpoint;
   Checkpoint variant{.format = std::string(options.pad_rows ? kPaddedFormat : "safetensors"),
                      .default_name = source.default_name,
                      .pointer = source.pointer,
                      .tensors = source.tensors,
                      .metadata = source.metadata,
                      .notes = source.notes};
-  variant.files = NameWeightFiles(source.files, variant.format);
+  variant.files = NameWeightFiles(source.files, variant.format,
+                                  open.named_by_config && source.format == variant.format);
   if (!source.entry.empty() && variant.files.size() == 1) {
     variant.entry = variant.files[0].part.name;
   }
@@ -100,20 +104,37 @@ Checkpoint BeginCheckpoint(const Checkpoint& source, const Options& options) {
   return variant;
 }
 
+void NoteWhatStaysWide(const Options& options, Checkpoint& variant) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : variant.tensors) {
+    if (!options.dtype.empty() && FindFloat(tensor.dtype) && tensor.dtype != options.dtype)
+      names.push_back(tensor.name);
+  }
+  if (names.empty()) return;
+  variant.notes.push_back(
+      {"dtype",
+       fmt::format("kept wider than {}, as its engine would: {}; --narrow-all converts those too",
+                   options.dtype, ListOf(names, 3))});
+}
+
 }  // namespace
 
-Result<Blueprint> DrawBlueprint(const formats::OpenCheckpoint& source, const Options& options) {
+Result<Blueprint> DrawBlueprint(const sources::OpenCheckpoint& source, const Options& options) {
   TRY(RequireSensible(source.checkpoint, options));
-  Blueprint blueprint{BeginCheckpoint(source.checkpoint, options)};
+  Blueprint blueprint{BeginCheckpoint(source, options)};
   Checkpoint& variant = blueprint.checkpoint;
   std::ranges::stable_sort(variant.tensors, {}, &Tensor::file);
+  const std::vector<std::string> dtypes =
+      TRY(ChooseDtypes(source.checkpoint, variant.tensors, options));
 
   for (uint32_t index = 0; index < variant.files.size(); ++index) {
     const std::span<Tensor> tensors =
         std::ranges::equal_range(variant.tensors, index, {}, &Tensor::file);
     Recipe& recipe = blueprint.recipes.emplace_back();
     recipe.transfers.reserve(tensors.size());
-    for (Tensor& tensor : tensors) recipe.transfers.push_back(BeginTransfer(tensor, options));
+    for (Tensor& tensor : tensors) {
+      recipe.transfers.push_back(BeginTransfer(tensor, dtypes[&tensor - variant.tensors.data()]));
+    }
     if (options.pad_rows) {
       LayOutPadded(tensors, recipe);
       if (source.checkpoint.format == "sbs") CarryBlobs(source.checkpoint, variant, index, recipe);
@@ -124,6 +145,7 @@ Result<Blueprint> DrawBlueprint(const formats::OpenCheckpoint& source, const Opt
     std::erase_if(recipe.transfers, [](const Transfer& transfer) { return transfer.columns == 0; });
     std::ranges::sort(recipe.transfers, {}, &Transfer::offset);
   }
+  NoteWhatStaysWide(options, variant);
   if (options.pad_rows) TRY(ExplainPadding(variant));
   TRY(AddSideRecipes(source, options, blueprint));
 

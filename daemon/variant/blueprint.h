@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/variant/transfer.h"
 #include "daemon/variant/variant.h"
 
@@ -21,11 +21,11 @@ struct Recipe {
 };
 
 struct Blueprint {
-  formats::Checkpoint checkpoint;
+  sources::Checkpoint checkpoint;
   std::vector<Recipe> recipes;  // For the weight files, and then the side files.
 };
 
 // Each weight file of the source gives one of the variant, and tensors keep their order.
-Result<Blueprint> DrawBlueprint(const formats::OpenCheckpoint& source, const Options& options);
+Result<Blueprint> DrawBlueprint(const sources::OpenCheckpoint& source, const Options& options);
 
 }  // namespace weightd::variant

@@ -1,5 +1,3 @@
-// A model's config.json. It is edited as text: Python writes NaN, Infinity and integers of any
-// size, which a JSON library would refuse or round.
 #pragma once
 
 #include <string>
@@ -9,8 +7,8 @@
 
 namespace weightd::variant {
 
-// Makes `dtype` and `torch_dtype` say `torch_name`, at any depth, and keeps every other byte. Fails
-// if the text is no JSON object, or says that the model is quantised.
+// Makes a config.json's `dtype` and `torch_dtype` say `torch_name`, at any depth, and keeps every
+// other byte. Fails if the text is no JSON object, or says that the model is quantised.
 Result<std::string> SetConfigDtype(std::string_view config, std::string_view torch_name);
 
 }  // namespace weightd::variant

@@ -4,9 +4,10 @@
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <map>
+#include <set>
 
 #include "common/formats/limits.h"
-#include "common/formats/weight_name.h"
+#include "common/sources/weight_name.h"
 #include "daemon/memory/file_supply.h"
 #include "daemon/variant/config.h"
 
@@ -14,20 +15,24 @@ namespace weightd::variant {
 namespace {
 
 namespace fs = std::filesystem;
-using formats::SourceFile;
+using sources::SourceFile;
+
+// A component's prefix is its folder. That of a rank's file, or of a projector, is not.
+fs::path ComponentOf(const sources::Part& part) {
+  return fs::path(part.name.starts_with(part.prefix) ? part.prefix : part.name).parent_path();
+}
 
 // Without a tag such as ".fp16", which an engine would have to be told, and which may be untrue.
-std::string StemFor(const formats::Part& part) {
-  const fs::path name = part.name;
-  std::string stem = formats::ParseWeightName(name.filename().string()).family;
+std::string StemFor(const sources::Part& part) {
+  fs::path name = part.name;
+  if (!part.name.starts_with(part.prefix)) return name.replace_extension().generic_string();
+  std::string stem = sources::ParseWeightName(name.filename().string()).family;
   stem.resize(std::min(stem.find('.'), stem.size()));
   if (stem == "open_clip_pytorch_model") stem = "open_clip_model";
   // Each of these has a loader of its own, and tensor names to suit.
   const bool special = stem == "diffusion_pytorch_model" || stem == "adapter_model" ||
                        stem == "consolidated" || stem == "open_clip_model";
-  // A prefix is the folder of a pipeline's component.
-  const fs::path component = part.prefix.empty() ? fs::path() : *name.begin();
-  return (component / (special ? stem : "model")).generic_string();
+  return (ComponentOf(part) / (special ? stem : "model")).generic_string();
 }
 
 std::string_view TorchNameOf(std::string_view dtype) {
@@ -35,61 +40,70 @@ std::string_view TorchNameOf(std::string_view dtype) {
   return dtype == "F16" ? "float16" : "bfloat16";
 }
 
-bool DescribesWeights(const SourceFile& side, const formats::Checkpoint& variant) {
-  return std::ranges::any_of(variant.files, [&](const SourceFile& file) {
-    return fs::path(file.part.name).replace_filename("config.json") == side.part.name;
-  });
+bool DescribesWeights(const SourceFile& side, const sources::Checkpoint& variant) {
+  return side.part.name.ends_with("config.json") &&
+         std::ranges::any_of(variant.files, [&](const SourceFile& file) {
+           return ConfigNameFor(file.part) == side.part.name;
+         });
 }
 
-Result<std::string> ReadConfig(const SourceFile& about, const os::File& file) {
-  std::string text(std::min(about.identity.bytes, formats::kMaxSideFileBytes), '\0');
-  text.resize(TRY(file.ReadAt(0, std::as_writable_bytes(std::span(text)))));
-  return text;
-}
-
-void AddText(formats::Part part, std::string text, Blueprint& blueprint) {
+void AddText(sources::Part part, std::string text, Blueprint& blueprint) {
   blueprint.checkpoint.side_files.push_back({std::move(part), {.bytes = text.size()}});
   blueprint.recipes.push_back({.head = std::move(text)});
 }
 
 void AddIndexes(Blueprint& blueprint) {
   struct Index {
-    std::vector<const formats::Part*> shards;
+    const sources::Part* shard = nullptr;
     boost::json::object weight_map;
     uint64_t total_size = 0;
   };
-  const formats::Checkpoint& variant = blueprint.checkpoint;
+  const sources::Checkpoint& variant = blueprint.checkpoint;
   std::map<std::string_view, Index> by_prefix;
   for (const SourceFile& file : variant.files) {
-    by_prefix[file.part.prefix].shards.push_back(&file.part);
+    if (!file.part.index.empty()) by_prefix[file.part.prefix].shard = &file.part;
   }
   for (const formats::Tensor& tensor : variant.tensors) {
-    const formats::Part& part = variant.files[tensor.file].part;
+    const sources::Part& part = variant.files[tensor.file].part;
+    if (part.index.empty()) continue;
     Index& index = by_prefix[part.prefix];
-    if (index.shards.size() == 1) continue;
     index.weight_map[tensor.name.substr(part.prefix.size())] =
-        fs::path(part.name).filename().string();
+        fs::path(part.name).lexically_relative(fs::path(part.index).parent_path()).generic_string();
     index.total_size += tensor.range.bytes;
   }
   for (auto& [prefix, index] : by_prefix) {
-    if (index.shards.size() == 1) continue;
-    const formats::Part& first = *index.shards.front();
     boost::json::object root;
     root["metadata"].emplace_object()["total_size"] = index.total_size;
     root["weight_map"] = std::move(index.weight_map);
-    AddText({first.path, StemFor(first) + ".safetensors.index.json"},
-            boost::json::serialize(root) + "\n", blueprint);
+    AddText({index.shard->path, index.shard->index}, boost::json::serialize(root) + "\n",
+            blueprint);
   }
 }
 
 }  // namespace
 
-std::vector<SourceFile> NameWeightFiles(std::span<const SourceFile> sources,
-                                        std::string_view extension) {
+std::string ConfigNameFor(const sources::Part& weights) {
+  return (ComponentOf(weights) / "config.json").generic_string();
+}
+
+Result<std::string> ReadConfig(const SourceFile& config) {
+  const os::File file = TRY(config.OpenUnchanged());
+  std::string text(std::min(config.identity.bytes, formats::kMaxHeaderBytes), '\0');
+  text.resize(
+      TRY(file.ReadAt(0, std::as_writable_bytes(std::span(text))).About(memory::PathOf(config))));
+  return text;
+}
+
+std::vector<SourceFile> NameWeightFiles(std::span<const SourceFile> originals,
+                                        std::string_view extension, bool keep_names) {
   std::vector<SourceFile> files;
-  while (files.size() < sources.size()) {
-    const std::span<const SourceFile> rest = sources.subspan(files.size());
-    const formats::Part& first = rest.front().part;
+  for (const SourceFile& source : keep_names ? originals : originals.first(0)) {
+    files.push_back({source.part});
+    files.back().part.sha256.clear();
+  }
+  while (files.size() < originals.size()) {
+    const std::span<const SourceFile> rest = originals.subspan(files.size());
+    const sources::Part& first = rest.front().part;
     const auto others = std::ranges::find_if(
         rest, [&](const SourceFile& file) { return file.part.prefix != first.prefix; });
     const size_t count = others - rest.begin();
@@ -97,20 +111,23 @@ std::vector<SourceFile> NameWeightFiles(std::span<const SourceFile> sources,
       const std::string shard = count == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, count);
       files.push_back({{.path = rest[i].part.path,
                         .name = fmt::format("{}{}.{}", StemFor(first), shard, extension),
-                        .prefix = first.prefix}});
+                        .prefix = first.prefix,
+                        .index = count == 1 ? "" : StemFor(first) + ".safetensors.index.json"}});
     }
   }
   return files;
 }
 
-Status AddSideRecipes(const formats::OpenCheckpoint& source, const Options& options,
+Status AddSideRecipes(const sources::OpenCheckpoint& source, const Options& options,
                       Blueprint& blueprint) {
-  for (size_t i = 0; i < source.side_files.size(); ++i) {
+  std::set<std::string_view> old_indexes;
+  for (const SourceFile& file : source.checkpoint.files) old_indexes.insert(file.part.index);
+  for (size_t i = 0; i < source.checkpoint.side_files.size(); ++i) {
     const SourceFile& side = source.checkpoint.side_files[i];
-    if (formats::ParseWeightName(side.part.name).is_index) continue;
+    if (old_indexes.contains(side.part.name)) continue;
     if (!options.dtype.empty() && DescribesWeights(side, blueprint.checkpoint)) {
       const std::string path = memory::PathOf(side);
-      const std::string text = TRY(ReadConfig(side, source.side_files[i]).About(path));
+      const std::string text = TRY(ReadConfig(side));
       AddText({side.part.path, side.part.name},
               TRY(SetConfigDtype(text, TorchNameOf(options.dtype)).About(path)), blueprint);
     } else {

@@ -60,7 +60,7 @@ void LayOutPadded(std::span<formats::Tensor> tensors, Recipe& recipe) {
   }
 }
 
-void CarryBlobs(const formats::Checkpoint& source, formats::Checkpoint& variant, uint32_t file,
+void CarryBlobs(const sources::Checkpoint& source, sources::Checkpoint& variant, uint32_t file,
                 Recipe& recipe) {
   constexpr std::string_view kOffset = "offset";
   const std::string start = source.files[file].part.prefix + "blob.";
@@ -82,7 +82,7 @@ void CarryBlobs(const formats::Checkpoint& source, formats::Checkpoint& variant,
 // Kernels read up to a vector beyond a tensor, so the last one has a line after it too.
 uint64_t PaddedFileBytes(const Recipe& recipe) { return NextFreeLine(recipe) + kLineBytes; }
 
-Status ExplainPadding(formats::Checkpoint& variant) {
+Status ExplainPadding(sources::Checkpoint& variant) {
   std::vector<std::string> blocks;
   for (const formats::Tensor& tensor : variant.tensors) {
     if (ElementBytes(tensor.dtype) != 0) continue;

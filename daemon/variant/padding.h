@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/variant/blueprint.h"
 
 namespace weightd::variant {
@@ -18,12 +18,12 @@ inline constexpr std::string_view kPaddedFormat = "padded";
 void LayOutPadded(std::span<formats::Tensor> tensors, Recipe& recipe);
 
 // Appends the blobs of an .sbs file that are not tensors, and updates the metadata that finds them.
-void CarryBlobs(const formats::Checkpoint& source, formats::Checkpoint& variant, uint32_t file,
+void CarryBlobs(const sources::Checkpoint& source, sources::Checkpoint& variant, uint32_t file,
                 Recipe& recipe);
 
 uint64_t PaddedFileBytes(const Recipe& recipe);
 
 // Adds the notes. Fails if there was nothing to pad.
-Status ExplainPadding(formats::Checkpoint& variant);
+Status ExplainPadding(sources::Checkpoint& variant);
 
 }  // namespace weightd::variant

@@ -5,6 +5,7 @@
 #include "common/base/dtype.h"
 #include "common/base/text.h"
 #include "daemon/variant/convert.h"
+#include "daemon/variant/model_folder.h"
 
 namespace weightd::variant {
 namespace {
@@ -38,7 +39,7 @@ Status RequireFitForSafetensors(const formats::Tensor& tensor, const Options& op
               Quoted(tensor.name));
 }
 
-Status RequireModestGrowth(const formats::Checkpoint& source) {
+Status RequireModestGrowth(const sources::Checkpoint& source) {
   const uint64_t stored = std::min(source.Bytes(), kMostViewBytes / kMostGrowth);
   const uint64_t limit = stored * kMostGrowth + kFreeGrowthBytes;
   uint64_t total = 0;
@@ -60,10 +61,15 @@ Status RequireModestGrowth(const formats::Checkpoint& source) {
 }
 
 // Before config.json had a place for them, GPTQ and AWQ kept their settings in these files.
-Status RequireNoQuantiserSettings(const formats::Checkpoint& source) {
-  for (const formats::SourceFile& file : source.side_files) {
+Status RequireNoQuantiserSettings(const sources::Checkpoint& source) {
+  for (const sources::SourceFile& file : source.side_files) {
     const std::filesystem::path name = std::filesystem::path(file.part.name).filename();
     if (name != "quantize_config.json" && name != "quant_config.json") continue;
+    const auto lies_beside = [&](const sources::SourceFile& weights) {
+      return std::filesystem::path(ConfigNameFor(weights.part)).replace_filename(name) ==
+             file.part.name;
+    };
+    if (std::ranges::none_of(source.files, lies_beside)) continue;
     return Fail(Code::kInvalid,
                 "--dtype cannot convert a quantised model, and this has a {}; load it without "
                 "--dtype, or convert the unquantised model",
@@ -74,10 +80,14 @@ Status RequireNoQuantiserSettings(const formats::Checkpoint& source) {
 
 }  // namespace
 
-Status RequireSensible(const formats::Checkpoint& source, const Options& options) {
+Status RequireSensible(const sources::Checkpoint& source, const Options& options) {
   if (source.format == "raw") {
     return Fail(Code::kInvalid, "{} needs tensors, and --raw serves plain bytes; leave one out",
                 Describe(options));
+  }
+  if (source.IsUnparsed()) {
+    return Fail(Code::kInvalid, "{} needs tensors, and weightd reads none of {}; load it as it is",
+                Describe(options), source.format);
   }
   if (!options.dtype.empty()) {
     TRY(RequireNoQuantiserSettings(source));

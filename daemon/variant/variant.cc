@@ -20,13 +20,15 @@ Result<std::string> ParseDtype(std::string_view text) {
 std::string Describe(const Options& options) {
   std::string flags;
   if (!options.dtype.empty()) flags += " --dtype " + Lowercase(options.dtype);
+  if (options.narrow_all) flags += " --narrow-all";
   if (options.pad_rows) flags += " --pad-rows";
   if (options.repack && flags.empty()) flags += " --repack";
   return std::string(Trim(flags));
 }
 
-Result<std::unique_ptr<memory::Supply>> Plan(formats::OpenCheckpoint source,
+Result<std::unique_ptr<memory::Supply>> Plan(sources::OpenCheckpoint source,
                                              const Options& options) {
+  if (source.uncopyable_because) return *source.uncopyable_because;
   Options parsed = options;
   parsed.dtype = TRY(ParseDtype(options.dtype));
   Blueprint blueprint = TRY(DrawBlueprint(source, parsed));

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "daemon/memory/supply.h"
 
 namespace weightd::variant {
@@ -15,6 +15,7 @@ struct Options {
   std::string dtype;  // "F32", "F16" or "BF16"; empty to keep each tensor's own.
   bool pad_rows = false;
   bool repack = false;
+  bool narrow_all = false;
 
   bool any() const { return !dtype.empty() || pad_rows || repack; }
   bool operator==(const Options&) const = default;
@@ -28,7 +29,7 @@ std::string Describe(const Options& options);
 
 // Lays the variant out, reading no weights. Refuses by name a combination that makes no sense. The
 // same source and options always give the same bytes, and Read may be called again for any extent.
-Result<std::unique_ptr<memory::Supply>> Plan(formats::OpenCheckpoint source,
+Result<std::unique_ptr<memory::Supply>> Plan(sources::OpenCheckpoint source,
                                              const Options& options);
 
 }  // namespace weightd::variant

@@ -12,10 +12,10 @@ namespace weightd::variant {
 // Builds any extent of a variant from its blueprint, with no regard to what was built before.
 class VariantSupply final : public memory::Supply {
  public:
-  VariantSupply(formats::OpenCheckpoint source, Blueprint blueprint)
+  VariantSupply(sources::OpenCheckpoint source, Blueprint blueprint)
       : source_(std::move(source)), blueprint_(std::move(blueprint)) {}
 
-  const formats::Checkpoint& checkpoint() const override { return blueprint_.checkpoint; }
+  const sources::Checkpoint& checkpoint() const override { return blueprint_.checkpoint; }
   Status Read(memory::Extent extent, std::byte* into, const memory::Job& job) override;
   Result<std::vector<Note>> Finish() override { return source_.Finish(); }
 

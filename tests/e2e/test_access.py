@@ -389,16 +389,18 @@ def test_a_cache_is_inside_or_outside_like_any_folder(daemon, root, secret):
 
 
 @pytest.mark.parametrize("options", [COPY, {"dtype": "f16"}], ids=str)
-def test_a_side_file_that_leads_outside_is_left_out(daemon, root, secret, options):
+def test_a_side_file_that_leads_outside_fails_the_load(daemon, root, secret, options):
     model = write_shards(root / "model", {"w": tensor(8, 8, dtype="F32")}, 1)
     (model / "config.json").symlink_to(secret.with_name("config.json"))
     (model / "tokenizer.json").write_text("{}")
-    assert load_as(MEMBER, daemon, model, "m", **options)[0].attached.name == "m"
+    assert "config.json" in denial(load_as(MEMBER, daemon, model, "m", **options))
+    assert not daemon.status().models
 
+    excluding = {"source": {"exclude": ["config.json"]}, **options}
+    assert load_as(MEMBER, daemon, model, "m", **excluding)[0].attached.name == "m"
     copy = Path(daemon.model("m").path)
     assert (copy / "tokenizer.json").exists()
     assert not any(b"the-secret" in each.read_bytes() for each in copy.iterdir())
-    assert "model_roots" in daemon.notes("m", "side-files")[0].message
 
 
 def test_an_index_that_leads_outside_is_not_read(daemon, root, secret):

@@ -86,8 +86,9 @@ def test_a_missing_shard(expect_refusal, folder, index):
     expect_refusal(folder / "llm", shard.name, "missing")
 
 
-def test_shards_that_repeat_a_tensor(expect_refusal, folder):
-    shard = write_shards(folder / "llm", GOOD, 3) / "model-00003-of-00003.safetensors"
+def test_shards_that_repeat_a_tensor_with_no_index_to_decide(expect_refusal, folder):
+    shards = write_shards(folder / "llm", GOOD, 3, index=False)
+    shard = shards / "model-00003-of-00003.safetensors"
     write_model(shard, {"a": tensor(1)})
     expect_refusal(folder / "llm", shard, "duplicate")
 

@@ -165,6 +165,32 @@ def test_ollama_takes_namespaces_tags_and_its_variable(daemon, ctl, folder):
     assert "tags 'q4'" in ctl("load", "ollama:me/tiny", check=False, **store).stderr
 
 
+def test_a_tag_may_list_a_manifest_for_each_runner(daemon, ctl, ollama):
+    def as_blob(text):
+        digest = hashlib.sha256(text).hexdigest()
+        (ollama / f"blobs/sha256-{digest}").write_bytes(text)
+        return digest
+
+    older = add_manifest(ollama, "library/m/latest", [("model", TENSORS)]).read_bytes()
+    newer = add_manifest(ollama, "library/child/latest", [("model", OTHER)]).read_bytes()
+    children = {"mlx": "0" * 64, "ggml": as_blob(older), "llamacpp": as_blob(newer)}
+    listed = [{"runner": runner, "digest": f"sha256:{each}"} for runner, each in children.items()]
+    tag = ollama / "manifests-v2/ollama.com/library/m/latest"
+    tag.parent.mkdir(parents=True)
+    tag.symlink_to(
+        f"../../../../blobs/sha256-{as_blob(json.dumps({'manifests': listed}).encode())}"
+    )
+
+    for flags, tensors in [([], OTHER), (["--variant", "ggml"], TENSORS)]:
+        ctl("load", "ollama:m", *flags)
+        assert daemon.digests("m") == digests(tensors)
+    assert "ollama pull m" in ctl("load", "ollama:m", "--variant", "mlx", check=False).stderr
+    assert "'llamacpp'" in ctl("load", "ollama:m", "--variant", "other", check=False).stderr
+    (ollama / f"blobs/sha256-{children['llamacpp']}").unlink()  # It was never pulled.
+    ctl("load", "ollama:m")
+    assert daemon.digests("m") == digests(TENSORS)
+
+
 def test_an_ollama_pull_under_way_is_named_by_either_route(ctl, ollama):
     add_manifest(ollama, "library/tiny/latest", [("tensor", TENSORS)])
     (blob,) = (ollama / "blobs").iterdir()

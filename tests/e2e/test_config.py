@@ -1,6 +1,5 @@
 """The configuration file, as `--check-config` and a starting daemon take it."""
 
-import codecs
 import re
 import shutil
 import subprocess
@@ -203,26 +202,18 @@ def test_a_link_does_not_make_two_folders_of_one(check, folder):
     assert_only(faults(check('store_dir = "a"\nstate_dir = "b"')), 2, "is also the store")
 
 
-@pytest.mark.parametrize(
-    ("mark", "encoding"),
-    [
-        (b"", "utf-8"),
-        (codecs.BOM_UTF8, "utf-8"),
-        (codecs.BOM_UTF16_LE, "utf-16-le"),
-        (codecs.BOM_UTF16_BE, "utf-16-be"),
-    ],
-)
-def test_a_file_saved_on_windows_works(check, folder, mark, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_saved_on_windows_works(check, folder, encoding):
     write_model(folder / "modèle 🦙.safetensors", {"w": tensor(8)})
     text = 'budget = "64M"\r\n[[models]]\r\nname = "m"\r\nsource = "modèle 🦙.safetensors"\r\n'
-    assert warnings(check(mark + text.encode(encoding))) == []
-    assert_only(faults(check(mark + f"{text}pni = true".encode(encoding))), 5, "'pin'")
+    assert warnings(check(text.encode(encoding))) == []
+    assert_only(faults(check(f"{text}pni = true".encode(encoding))), 5, "'pin'")
 
 
 def test_another_encoding_is_named_as_the_cause(check):
     assert_only(faults(check("\n\n# modèle\n".encode("cp1252"))), 3, "save the file as UTF-8")
     assert_only(faults(check(MODEL.encode("utf-16-le"))), 1, "save the file as UTF-8")
-    assert "damaged UTF-16" in check(MODEL.encode("utf-16")[:-1]).stderr
+    assert_only(faults(check(MODEL.encode("utf-16"))), 1, "save the file as UTF-8")
 
 
 @pytest.fixture(scope="module")
@@ -241,7 +232,7 @@ def pems(tmp_path_factory):
     first, second = ((path / name).read_text() for name in ("a.crt", "b.crt"))
     (path / "chain.crt").write_text(first + second)
     (path / "cut.crt").write_text(first + second[:200])
-    (path / "windows.crt").write_text(first, encoding="utf-16", newline="\r\n")
+    (path / "windows.crt").write_text(first, encoding="utf-8-sig", newline="\r\n")
     return path
 
 

@@ -39,7 +39,7 @@ def source(folder):
     source = write_shards(folder / "source", TENSORS, 2)
     (source / "config.json").write_text('{"torch_dtype": "float32"}')
     (source / "merges.txt").write_text("a b")
-    (source / "notes.txt").write_text("not for engines")
+    (source / "train.log").write_text("not for engines")
     return source
 
 
@@ -67,7 +67,7 @@ def test_a_plain_model_is_saved_as_it_is(daemon, source, folder, backing):
     daemon.load(source, "m", backing)
     done = daemon.ctl("export", "m", "out/", cwd=folder, umask=0o027)
     assert done.stdout.startswith("Exported m to out/: 3 tensors")
-    (source / "notes.txt").unlink()
+    (source / "train.log").unlink()
     out = folder / "out"
     assert files(out) == files(source)
     assert sorted(folder.iterdir()) == [out, source]

@@ -30,6 +30,13 @@ def rewrite(path, change):
     path.write_bytes(change(path.read_bytes()))
 
 
+def limited_to(known, shown):
+    """Later releases add fields."""
+    if not isinstance(known, dict):
+        return shown
+    return {key: limited_to(value, shown.get(key)) for key, value in known.items()}
+
+
 @pytest.mark.parametrize("fixture", ["state-1"])
 def test_what_an_earlier_release_stored_opens_whole(make_daemon, fixture):
     stored = FIXTURES / fixture
@@ -49,12 +56,16 @@ def test_what_an_earlier_release_stored_opens_whole(make_daemon, fixture):
         for model in shown:
             name = model["name"]
             wanted = expected["models"][name]
-            assert {key: model.get(key) for key in wanted["status"]} == wanted["status"]
+            assert limited_to(wanted["status"], model) == wanted["status"]
             listed = [[each.name, each.dtype, list(each.shape)] for each in daemon.tensors(name)]
             assert listed == wanted["tensors"]
             if "digests" in wanted:
                 assert daemon.digests(name) == wanted["digests"]
                 assert Path(model["path"]).exists()
+        incomplete = [each.name for each in status.models if daemon.notes(each.name, "incomplete")]
+        assert incomplete == (
+            ["converted", "org/sharded", "second-name"] if fixture == "state-1" else []
+        )
         daemon.kill()
 
 
@@ -66,7 +77,7 @@ def test_what_an_earlier_release_stored_opens_whole(make_daemon, fixture):
         lambda data: data[:-1],
         lambda data: data[:-20] + bytes([data[-20] ^ 1]) + data[-19:],
         lambda data: bytes(len(data)),
-        lambda data: data.replace(b" 1 ", b" 0 ", 1),
+        lambda data: data.replace(b" 2 ", b" 0 ", 1),
     ],
     ids=["empty", "cut in its header", "cut short", "a flipped bit", "zeros", "format 0"],
 )
@@ -116,11 +127,11 @@ def test_what_a_newer_daemon_wrote_is_left_alone(daemon, source, which):
     file = daemon.state_dir / "catalog"
     if which == "record":
         (file,) = (daemon.store_dir / "records").iterdir()
-    rewrite(file, lambda data: f"weightd {which} 2\nwhatever comes then".encode())
+    rewrite(file, lambda data: f"weightd {which} 3\nwhatever comes then".encode())
     before = contents(daemon.state_dir, daemon.store_dir)
 
     said = daemon.refusal()
-    assert f"{file}: it is in format 2" in said
+    assert f"{file}: it is in format 3" in said
     assert "run the newer weightd" in said
     assert contents(daemon.state_dir, daemon.store_dir) == before
 

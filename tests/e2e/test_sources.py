@@ -1,6 +1,5 @@
 """Whatever a source holds arrives unchanged, on both backings."""
 
-import json
 import math
 import os
 from pathlib import Path
@@ -129,20 +128,6 @@ def test_a_pipeline_keeps_its_components_apart(daemon, folder, backing):
 
     assert daemon.digests("m") == digests({"unet/weight": unet, "vae/weight": vae})
     assert (Path(model.path) / "vae/config.json").read_text() == '{"vae": 1}'
-
-
-def test_a_copy_takes_only_the_listed_side_files(daemon, folder):
-    wanted = ["config.json", "generation_config.json", "tokenizer.json", "merges.txt"]
-    unwanted = [".env", ".secret_config.json", "._model.safetensors", "modeling.py", "README.md"]
-    for name in [*wanted, *unwanted, "vocab.json"]:
-        (folder / name).write_text(json.dumps({"file": name}))
-    os.truncate(folder / "vocab.json", 64 * MIB + 1)
-    write_model(folder / "model.safetensors", LAYERS)
-    model = daemon.load(folder, "m", "copy")
-
-    copy = {file.name: file.read_bytes() for file in Path(model.path).iterdir()}
-    assert copy == {name: (folder / name).read_bytes() for name in [*wanted, "model.safetensors"]}
-    assert any(note.topic == "side-files" and "vocab.json" in note.message for note in model.notes)
 
 
 def test_the_path_is_the_same_after_a_replacement(daemon, folder, backing):

@@ -60,7 +60,7 @@ def test_floats_are_converted_and_the_rest_left_alone(daemon, folder, dtype):
     tensors |= {name: tensor(5, dtype=name) for name in ("BOOL", "I64", "U8", "C64")}
     tensors |= {"scalar": weights(), "empty": weights(0, 3)}
     source = write_model(folder / "lone.safetensors", tensors, {"by": "me"}, misalign=1)
-    model = daemon.load(source, "m", dtype=TORCH_NAMES[dtype])
+    model = daemon.load(source, "m", dtype=TORCH_NAMES[dtype], narrow_all=True)
 
     assert (model.dtype, model.format, enum_name(model, "backing")) == (
         dtype,

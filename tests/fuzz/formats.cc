@@ -4,9 +4,11 @@
 
 #include "common/base/dtype.h"
 #include "common/base/text.h"
+#include "common/formats/config.h"
 #include "common/formats/detect.h"
 #include "common/formats/gguf.h"
 #include "common/formats/limits.h"
+#include "common/formats/onnx.h"
 #include "common/formats/safetensors.h"
 #include "common/formats/sbs.h"
 #include "common/formats/torch/torch.h"
@@ -40,7 +42,28 @@ void CheckTensor(const Tensor& tensor, uint64_t file_bytes) {
   wire::Encode(tensor, message);
 }
 
+void FuzzConfig(std::string_view bytes) {
+  const Result<Config> config = ScanConfig(bytes);
+  if (!config.ok()) return;
+  for (const Config::Entry& entry : config->entries) {
+    Check(!entry.value.empty() && entry.depth > 0, "an entry has a value, inside the object");
+    Check(IsUtf8(entry.Text().value_or("")), "a string is text");
+  }
+}
+
+void FuzzOnnx(std::string_view bytes) {
+  const Result<ExternalData> data = FindExternalData(Reader(bytes));
+  if (!data.ok())
+    return Check(Printable(data.error().message) == data.error().message, "an error is printable");
+  for (const std::string& location : data->locations) {
+    Check(bytes.find(location) != std::string_view::npos, "a location comes from the graph");
+  }
+}
+
 void Fuzz(std::string_view bytes) {
+  static const std::string kName = os::Environment("WEIGHTD_FUZZ_FORMAT").value_or("safetensors");
+  if (kName == "config") return FuzzConfig(bytes);
+  if (kName == "onnx") return FuzzOnnx(bytes);
   static const auto kParse =
       std::map<std::string, Result<Contents> (*)(const Reader&)>{
           {"safetensors", ParseSafetensors},
@@ -48,7 +71,7 @@ void Fuzz(std::string_view bytes) {
           {"sbs", ParseSbs},
           {"torch", ParseTorch},
       }
-          .at(os::Environment("WEIGHTD_FUZZ_FORMAT").value_or("safetensors"));
+          .at(kName);
 
   const Reader file(bytes);
   const Result<const Format*> format = DetectFormat(file);

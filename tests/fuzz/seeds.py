@@ -73,12 +73,24 @@ def torch() -> Iterator[bytes]:
     yield magic + about + checkpoint(b"N") + keys + struct.pack("<q", 6) + bytes(24)
 
 
-def attach() -> Iterator[bytes]:
-    def field(number: int, value: bytes | int) -> bytes:
-        if isinstance(value, int):
-            return bytes([number << 3, value])
-        return bytes([number << 3 | 2, len(value)]) + value
+def config() -> Iterator[bytes]:
+    yield rb'{"model_type": "t\u0035", "limit": [NaN, {"dtype": "float32"}], "a\"": null}'
 
+
+def field(number: int, value: bytes | int) -> bytes:
+    """Of a protobuf message."""
+    if isinstance(value, int):
+        return bytes([number << 3, value])
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def onnx() -> Iterator[bytes]:
+    tensor = field(9, bytes(8)) + field(13, field(1, b"location") + field(2, b"data"))
+    node = field(1, field(5, field(6, field(5, tensor))))
+    yield field(1, 9) + field(7, field(5, tensor) + node)
+
+
+def attach() -> Iterator[bytes]:
     def frames(*payloads: bytes) -> bytes:
         return b"".join(struct.pack("<I", len(payload)) + payload for payload in payloads)
 
@@ -97,7 +109,7 @@ def attach() -> Iterator[bytes]:
 
 
 if __name__ == "__main__":
-    for target in (safetensors, gguf, sbs, torch, attach):
+    for target in (safetensors, gguf, sbs, torch, config, onnx, attach):
         folder = Path(sys.argv[1], target.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):

@@ -59,7 +59,7 @@ class Trial:
         elif self.new.kind == "published":
             topics = daemon.topics(NAME)
         assert daemon.served(NAME) == self.new.digests
-        if self.new.kind != "published" and "side-files" not in topics:
+        if self.new.kind != "published":
             assert "float" in (daemon.store_dir / "models" / NAME / "config.json").read_text()
         return ("unsaved", either) if "state" in topics else ("loaded", [self.new.digests])
 

@@ -15,7 +15,7 @@ namespace weightd::cli {
 namespace {
 
 constexpr const char* kExportDetails =
-    R"(Writes an ordinary safetensors model folder, with the config and tokenizer files.
+    R"(Writes an ordinary safetensors model folder, with every file that a copy holds.
 DEST must not exist, and appears whole or not at all. Padded rows are written packed,
 and a dtype that safetensors lacks, such as Q4_K, is stored as U8.
 
@@ -30,10 +30,11 @@ class FolderWriter {
 
   Status Write(const ExportPlan& plan) {
     for (const ExportedFile& file : plan.files) {
-      TRY(folder_.AddFile(file.name));
+      TRY(folder_.AddFile(file.name, file.copied && file.copied->part.is_private));
       TRY(Append(file.text));
       TRY(Append(file.mapped));
       for (const weightd_tensor* tensor : file.tensors) TRY(AppendPacked(*tensor));
+      if (file.copied) TRY(AppendCopy(*file.copied));
     }
     return folder_.Commit();
   }
@@ -59,6 +60,18 @@ class FolderWriter {
       TRY(ReadPacked(tensor, done, packed_));
       TRY(Append(packed_));
     }
+    return {};
+  }
+
+  Status AppendCopy(const sources::SourceFile& source) {
+    const os::File file = TRY(source.OpenUnchanged());
+    for (uint64_t done = 0; done < source.identity.bytes; done += packed_.size()) {
+      packed_.resize(std::min(kPieceBytes, source.identity.bytes - done));
+      TRY(file.ReadAt(done, std::as_writable_bytes(std::span(packed_)))
+              .About(Quoted(source.part.name)));
+      TRY(Append(packed_));
+    }
+    TRY(source.OpenUnchanged());
     return {};
   }
 

@@ -25,6 +25,9 @@ Backings:
   copy   a read-only copy in the daemon's store, safe from changes to the source
   auto   map, unless the source is better copied; `weightctl status MODEL` says why
 
+A copy holds the whole folder, but for dot files, a trainer's state, other forms of the
+weights and what --exclude names; `weightctl inspect SOURCE` lists those.
+
 --dtype, --pad-rows and --repack each make a variant: a copy that is built once, and shared.
 Padded rows can be read only through the client library; the others by any engine.
 
@@ -65,7 +68,9 @@ class Load final : public Command {
     arguments.Choice("--backing", {"auto", "map", "copy"}, backing_,
                      "Where the weights are held (default: auto)");
     arguments.Choice("--dtype", {"f32", "f16", "bf16"}, dtype_,
-                     "Convert its floating-point tensors");
+                     "Convert its floating-point tensors, as its engine would");
+    arguments.Flag("--narrow-all", narrow_all_,
+                   "With --dtype: also those that its engine keeps wider");
     arguments.Flag("--pad-rows", pad_rows_, "Pad matrices' rows to an odd number of cache lines");
     arguments.Flag("--repack", repack_, "Rewrite it as safetensors, aligned and contiguous");
     arguments.Option("--numa", "POLICY", numa_, "Which NUMA nodes hold it (default: none)");
@@ -109,6 +114,7 @@ class Load final : public Command {
     request.set_backing(BackingNamed(backing_));
     if (!numa_.is_none()) request.set_numa(FormatNumaPolicy(numa_));
     request.set_dtype(dtype_);
+    request.set_narrow_all(narrow_all_);
     request.set_pad_rows(pad_rows_);
     request.set_repack(repack_);
     request.set_verify(verify_);
@@ -136,6 +142,7 @@ class Load final : public Command {
   std::string name_;
   std::string backing_;
   std::string dtype_;
+  bool narrow_all_ = false;
   bool pad_rows_ = false;
   bool repack_ = false;
   NumaPolicy numa_;

@@ -22,7 +22,7 @@ bool LacksCollapse(std::string_view release) {
 
 std::string MountAStore(const Facts& facts) {
   return fmt::format(
-      "`sudo mount --mkdir -t tmpfs -o huge=always,size=100%,mode=0700,uid={} weightd "
+      "`sudo mount --mkdir -t tmpfs -o huge=within_size,size=100%,mode=0700,uid={} weightd "
       "/mnt/weightd`, and restart weightd with --store-dir /mnt/weightd",
       facts.user_id);
 }
@@ -56,7 +56,7 @@ void CheckHugeCopies(const Facts& facts, Findings& findings) {
   // Other programs would pay 2 MiB for each small file on a tmpfs that they share.
   const bool is_own_mount = mount.point == facts.store_dir.path;
   findings.Warning(fmt::format("the store has huge={}, so {}", mount.huge_pages, effect),
-                   is_own_mount ? Remount(mount, "huge=always") : MountAStore(facts));
+                   is_own_mount ? Remount(mount, "huge=within_size") : MountAStore(facts));
 }
 
 void CheckSwap(const Facts& facts, Findings& findings) {

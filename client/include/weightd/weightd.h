@@ -79,7 +79,9 @@ enum {
   WEIGHTD_ATTACH_REPACK = 1 << 5,
   /* Takes the replica nearest to the options' `gpu`, which initialises CUDA in this process. Where
    * the firmware gives the GPU no node, the calling thread's CPUs decide as usual. */
-  WEIGHTD_ATTACH_NEAR_GPU = 1 << 6
+  WEIGHTD_ATTACH_NEAR_GPU = 1 << 6,
+  /* With `dtype`: converts every float tensor, even one that the model's engine keeps wider. */
+  WEIGHTD_ATTACH_NARROW_ALL = 1 << 7
 };
 
 typedef enum weightd_stage {
@@ -122,9 +124,11 @@ typedef struct weightd_attach_options {
   /* For a load: where the pages go. "none", "bind:N", or "interleave", "split" or "replicate" with
    * an optional list of nodes such as ":0,2-3". */
   const char* numa;
-  uint32_t node;     /* A NUMA node. Used only with WEIGHTD_ATTACH_NODE. */
-  uint32_t gpu;      /* CUDA's number for a device. Used only with WEIGHTD_ATTACH_NEAR_GPU. */
-  const char* dtype; /* For a load: converts float tensors to "f32", "f16" or "bf16". */
+  uint32_t node; /* A NUMA node. Used only with WEIGHTD_ATTACH_NODE. */
+  uint32_t gpu;  /* CUDA's number for a device. Used only with WEIGHTD_ATTACH_NEAR_GPU. */
+  /* For a load: converts float tensors to "f32", "f16" or "bf16". A few may stay wider, as in the
+   * model's own engine, unless WEIGHTD_ATTACH_NARROW_ALL is set. */
+  const char* dtype;
 } weightd_attach_options;
 
 /* clang-format off */

@@ -52,6 +52,7 @@ struct AttachOptions {
   bool pad_rows = false;
   bool repack = false;
   std::optional<uint32_t> near_gpu;  // Takes the replica nearest to this CUDA device.
+  bool narrow_all = false;
 };
 
 // The fields mean what those of weightd_upload_options do.
@@ -95,6 +96,7 @@ class Relay {
     if (options_.node) plain.flags |= WEIGHTD_ATTACH_NODE;
     if (options_.pad_rows) plain.flags |= WEIGHTD_ATTACH_PAD_ROWS;
     if (options_.repack) plain.flags |= WEIGHTD_ATTACH_REPACK;
+    if (options_.narrow_all) plain.flags |= WEIGHTD_ATTACH_NARROW_ALL;
     if (options_.near_gpu) plain.flags |= WEIGHTD_ATTACH_NEAR_GPU;
     plain.runtime_dir = options_.runtime_dir.c_str();
     plain.source = options_.source.c_str();

@@ -25,7 +25,8 @@ constexpr auto kStorageTypes = std::to_array<ElementType>({
 
     {"float8_e4m3fn", "F8_E4M3", 1}, {"float8_e4m3fnuz", "F8_E4M3FNUZ", 1},
     {"float8_e5m2", "F8_E5M2", 1}, {"float8_e5m2fnuz", "F8_E5M2FNUZ", 1},
-    {"float8_e8m0fnu", "F8_E8M0", 1}, {"float4_e2m1fn_x2", "F4", 1},
+    {"float8_e8m0fnu", "F8_E8M0", 1}, {"float8_e5m3fnu", "F8_E5M3FNU", 1},
+    {"float4_e2m1fn_x2", "F4", 1}, {"bcomplex32", "BC32", 4},
     {"float16", "F16", 2}, {"bfloat16", "BF16", 2}, {"float32", "F32", 4}, {"float64", "F64", 8},
     {"int8", "I8", 1}, {"int16", "I16", 2}, {"int32", "I32", 4}, {"int64", "I64", 8},
     {"uint8", "U8", 1}, {"uint16", "U16", 2}, {"uint32", "U32", 4}, {"uint64", "U64", 8},

@@ -1,9 +1,14 @@
 #include "common/os/file.h"
 
 #include <fcntl.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 #include <unistd.h>
+
+#include <array>
 
 #include "common/base/text.h"
 #include "common/os/linux/posix.h"
@@ -75,6 +80,29 @@ Result<Handle> Pin(const fs::path& path) {
   return pinned;
 }
 
+// The bits of rwx that a user has whose only group is `group`.
+mode_t RightsOf(std::optional<uint32_t> group, const fs::path& path) {
+  struct stat about{};
+  if (stat(path.c_str(), &about) != 0) return 0;
+  // With an access list, the mode's group bits only limit what its entries grant.
+  const mode_t limit = (about.st_mode & S_IRWXG) >> 3;
+  struct {
+    posix_acl_xattr_header header;
+    std::array<posix_acl_xattr_entry, 256> entries;
+  } list{};
+  if (getxattr(path.c_str(), "system.posix_acl_access", &list, sizeof list) < 0) {
+    if (errno == ERANGE) return 0;
+    list.entries[0] = {ACL_GROUP_OBJ, ACL_READ | ACL_EXECUTE};
+  }
+  std::optional<mode_t> granted;
+  for (const posix_acl_xattr_entry& entry : list.entries) {
+    if ((entry.e_tag == ACL_GROUP_OBJ && about.st_gid == group) ||
+        (entry.e_tag == ACL_GROUP && entry.e_id == group))
+      granted = granted.value_or(0) | (entry.e_perm & limit);
+  }
+  return granted.value_or(about.st_mode & S_IRWXO);
+}
+
 }  // namespace
 
 Result<File> File::Open(const fs::path& path) {
@@ -90,9 +118,9 @@ Result<File> File::Open(const fs::path& path) {
   return file;
 }
 
-Result<File> File::Create(const fs::path& path) {
-  constexpr mode_t kReadOnly = S_IRUSR | S_IRGRP | S_IROTH;
-  Handle handle(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, kReadOnly));
+Result<File> File::Create(const fs::path& path, bool is_private) {
+  const mode_t mode = is_private ? S_IRUSR : S_IRUSR | S_IRGRP | S_IROTH;
+  Handle handle(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!handle.valid()) return SystemError("create it");
   return File(std::move(handle));
 }
@@ -112,6 +140,18 @@ Result<File> File::Duplicate() const {
 Result<FileIdentity> File::Identity() const { return Identify(handle_.get(), "", AT_EMPTY_PATH); }
 
 Medium File::medium() const { return MediumOf(handle_); }
+
+bool File::IsReadableBy(std::optional<uint32_t> group) const {
+  // By way of the handle, since a path could lead elsewhere by now.
+  std::error_code error;
+  fs::path folder = fs::read_symlink(PathThrough(handle_), error);
+  if (error || (RightsOf(group, PathThrough(handle_)) & S_IROTH) == 0) return false;
+  while (folder.has_relative_path()) {
+    folder = folder.parent_path();
+    if ((RightsOf(group, folder) & S_IXOTH) == 0) return false;
+  }
+  return true;
+}
 
 Result<size_t> File::ReadAt(uint64_t offset, std::span<std::byte> buffer) const {
   size_t done = 0;

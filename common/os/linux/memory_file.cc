@@ -6,10 +6,11 @@ namespace weightd::os {
 
 Result<std::unique_ptr<MemoryFile>> MemoryFile::Create(const std::filesystem::path& path,
                                                        uint64_t bytes,
-                                                       std::optional<NodeId> /*node*/) {
+                                                       std::optional<NodeId> /*node*/,
+                                                       bool is_private) {
   std::error_code reported_by_create;
   std::filesystem::create_directories(path.parent_path(), reported_by_create);
-  File file = TRY(File::Create(path));
+  File file = TRY(File::Create(path, is_private));
   TRY(file.Resize(bytes));
   Mapping mapping = TRY(Mapping::Map(file, bytes, Access::kWrite));
   mapping.PreferHugePages();
@@ -33,6 +34,13 @@ Status MemoryFile::Allocate(Range range) {
     small_pages_because_ = collapsed.error();
   }
   return file_.Allocate(range);
+}
+
+// A tmpfs with huge=always rounds each file up to a huge page, and cutting it gives the rest back.
+Result<File> MemoryFile::Finish() {
+  const uint64_t bytes = std::exchange(mapping_, {}).size();
+  TRY(file_.Resize(bytes));
+  return file_.Reopen();
 }
 
 }  // namespace weightd::os

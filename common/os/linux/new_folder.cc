@@ -117,7 +117,7 @@ Result<NewFolder> NewFolder::Begin(const fs::path& path, uint64_t bytes) {
   return folder;
 }
 
-Status NewFolder::AddFile(const std::string& name) {
+Status NewFolder::AddFile(const std::string& name, bool is_private) {
   TRY(FinishFile());
   const fs::path relative(name);
   if (relative.is_absolute() || std::count(relative.begin(), relative.end(), "..") != 0) {
@@ -131,7 +131,8 @@ Status NewFolder::AddFile(const std::string& name) {
   for (fs::path folder = relative; folder.has_parent_path();) {
     state_->folders.insert(folder = folder.parent_path());
   }
-  state_->file = Handle(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
+  state_->file = Handle(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                             is_private ? kFileMode & S_IRWXU : kFileMode));
   return state_->file.valid() ? Status() : WriteError(state_->action);
 }
 

@@ -20,7 +20,8 @@ const Platform& ThisPlatform() {
       .to_lock_more =
           "start weightd with `ulimit -l unlimited`, LimitMEMLOCK=infinity or CAP_IPC_LOCK",
       .to_get_huge_copies =
-          "put the store on a tmpfs mounted with huge=always, and do not set shmem_enabled=deny",
+          "put the store on a tmpfs mounted with huge=within_size, and do not set "
+          "shmem_enabled=deny",
       .to_enlarge_store = "give it a larger tmpfs (--store-dir, or --shm-size for a container)",
       .to_start_daemon = "`sudo systemctl start weightd`",
       .to_read_log = "see its log, as with `journalctl -u weightd`",

@@ -77,13 +77,16 @@ Result<File> File::Open(const fs::path& path) {
               file.error().message);
 }
 
-Result<File> File::Create(const fs::path& path) {
+Result<File> File::Create(const fs::path& path, bool /*is_private*/) {
   const std::wstring name = LongPath(path);
   Handle handle = Own(CreateFileW(name.c_str(), GENERIC_READ | GENERIC_WRITE, kShareNoWriting,
                                   nullptr, CREATE_NEW, FILE_FLAG_OPEN_REPARSE_POINT, nullptr));
   if (!handle.valid()) return SystemError("create it");
   return File(std::move(handle));
 }
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is not on Linux.
+bool File::IsReadableBy(std::optional<uint32_t> /*group*/) const { return true; }
 
 Result<File> File::Reopen() const {
   if (DescribeSection(handle_)) return File(TRY(SectionOf(*this, false)));

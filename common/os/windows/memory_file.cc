@@ -18,7 +18,8 @@ Result<Handle> NewLargeSection(uint64_t bytes, DWORD node) {
 }  // namespace
 
 Result<std::unique_ptr<MemoryFile>> MemoryFile::Create(const std::filesystem::path& /*path*/,
-                                                       uint64_t bytes, std::optional<NodeId> node) {
+                                                       uint64_t bytes, std::optional<NodeId> node,
+                                                       bool /*is_private*/) {
   const DWORD preferred = node.value_or(NUMA_NO_PREFERRED_NODE);
   File file;
   std::optional<Error> small_pages_because;
@@ -39,5 +40,7 @@ Result<std::unique_ptr<MemoryFile>> MemoryFile::Create(const std::filesystem::pa
 
 // A section is committed as it is made.
 Status MemoryFile::Allocate(Range range) { return file_.Allocate(range); }
+
+Result<File> MemoryFile::Finish() { return file_.Reopen(); }
 
 }  // namespace weightd::os

@@ -80,7 +80,7 @@ Result<NewFolder> NewFolder::Begin(const fs::path& path, uint64_t bytes) {
   return folder;
 }
 
-Status NewFolder::AddFile(const std::string& name) {
+Status NewFolder::AddFile(const std::string& name, bool /*is_private*/) {
   TRY(FinishFile());
   const fs::path relative(name);
   // A colon names a drive, or a hidden stream of another file.

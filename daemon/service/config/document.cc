@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "common/base/text.h"
+#include "common/os/file.h"
 #include "daemon/service/config/slips.h"
-#include "daemon/service/config/text_file.h"
 
 namespace weightd::service::config {
 namespace {
@@ -70,7 +70,7 @@ std::string Explain(const toml::parse_error& error) {
 }  // namespace
 
 std::optional<Value> ReadDocument(const std::filesystem::path& file, Findings& findings) {
-  const Result<std::string> text = ReadTextFile(file);
+  const Result<std::string> text = os::ReadSmallFile(file, 4 * kMiB);
   if (!text.ok()) {
     findings.Fault({file.string()}, text.error().message);
     return std::nullopt;

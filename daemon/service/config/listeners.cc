@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "common/base/text.h"
+#include "common/os/file.h"
 #include "daemon/service/config/converters.h"
 #include "daemon/service/config/pem.h"
-#include "daemon/service/config/text_file.h"
 
 namespace weightd::service::config {
 namespace {
@@ -54,7 +54,7 @@ struct AsPem {
 
   Result<std::string> operator()(const Value& value) const {
     const std::filesystem::path path = TRY(AsPath(value));
-    std::string pem = TRY(ReadTextFile(path).About(Quoted(path.string())));
+    std::string pem = TRY(os::ReadSmallFile(path, 4 * kMiB).About(Quoted(path.string())));
     TRY(check(pem).About(Quoted(path.string())));
     return pem;
   }

@@ -6,7 +6,7 @@
 
 #include "common/base/numa_policy.h"
 #include "common/base/text.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 #include "common/wire/descriptors.h"
 #include "daemon/catalog/inspection.h"
 #include "daemon/catalog/inventory.h"
@@ -41,6 +41,7 @@ Source ReadSource(const Section& model) {
   Source source = model.Get("source", AsSource).value_or(Source());
   source.variant = model.Get("variant", AsText).value_or("");
   source.raw = model.Get("raw", AsBoolean).value_or(false);
+  source.exclude = model.GetList("exclude", AsText).value_or(std::vector<std::string>());
   const std::optional<std::filesystem::path> cache = model.Get("cache_dir", AsPath);
   if (source.location.empty()) return source;
 
@@ -78,6 +79,7 @@ v1::LoadRequest ReadRequest(const Section& model) {
   const NumaPolicy numa = model.Get("numa", AsNumaPolicy).value_or(NumaPolicy());
   if (!numa.is_none()) request.set_numa(FormatNumaPolicy(numa));
   request.set_dtype(model.Get("dtype", AsOneOf{{"f32", "f16", "bf16"}}).value_or(""));
+  request.set_narrow_all(is_on("narrow_all"));
   request.set_pad_rows(is_on("pad_rows"));
   request.set_repack(is_on("repack"));
   request.set_verify(is_on("verify"));
@@ -103,7 +105,7 @@ void WarnOfSource(const Section& model, const v1::LoadRequest& request) {
     model.Warn(key, fmt::format("{} cannot be loaded: {}", Quoted(request.name()), error.message),
                "mend it or remove it; the other models load regardless");
   };
-  const Result<formats::OpenCheckpoint> opened = formats::Open(wire::Decode(request.source()));
+  const Result<sources::OpenCheckpoint> opened = sources::Open(wire::Decode(request.source()));
   if (!opened.ok()) return warn("source", opened.error());
   const auto hot =
       catalog::SelectTensors(opened->checkpoint, {request.hot().begin(), request.hot().end()});

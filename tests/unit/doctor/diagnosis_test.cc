@@ -102,9 +102,9 @@ TEST_F(DiagnosisTest, HugePagesMustBeOn) {
 
 TEST_F(DiagnosisTest, OnlyTheStoresOwnMountIsRemountedHuge) {
   facts_.store_mount->huge_pages = "never";
-  ExpectOnly(kWarning, "huge-pages", "remount,huge=always /store");
+  ExpectOnly(kWarning, "huge-pages", "remount,huge=within_size /store");
   facts_.store_dir.path = "/store/below";
-  ExpectOnly(kWarning, "huge-pages", "-t tmpfs -o huge=always");
+  ExpectOnly(kWarning, "huge-pages", "-t tmpfs -o huge=within_size");
   EXPECT_THAT(Faults().at(0).message(), HasSubstr("only the client library"));
   facts_.kernel.release = "5.15.0-generic";
   EXPECT_THAT(Faults().at(0).message(), HasSubstr("before 6.1"));

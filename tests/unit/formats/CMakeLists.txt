@@ -1,3 +1,3 @@
 weightd_unit_tests(formats_test
-  SOURCES checkpoint_test.cc folder_test.cc safetensors_test.cc
+  SOURCES onnx_test.cc safetensors_test.cc
   LIBRARIES weightd_formats)

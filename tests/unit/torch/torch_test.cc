@@ -93,6 +93,17 @@ TEST(Torch, CountsFourBitFloatsSingly) {
   EXPECT_THAT(tensor.shape, ElementsAre(2, 6));
 }
 
+TEST(Torch, KnowsTheNewestDtypes) {
+  for (const auto& [name, dtype, bytes] :
+       {std::tuple("bcomplex32", "BC32", 24U), std::tuple("float8_e5m3fnu", "F8_E5M3FNU", 6U)}) {
+    const std::string root = Tensor(Storage("UntypedStorage", "0", 24), 0, {2, 3}, {3, 1},
+                                    Global("torch", name), "_rebuild_tensor_v3");
+    const formats::Tensor tensor = Must(ParseRoot(root)).tensors.at(0);
+    EXPECT_EQ(tensor.dtype, dtype);
+    EXPECT_EQ(tensor.range.bytes, bytes);
+  }
+}
+
 TEST(Torch, ServesWhatItCannotDescribeAsBytesWithoutStrides) {
   for (const std::string& root :
        {Tensor(kFloats, 0, {3, 2}, {1, 3}, Dict({{"neg", "\x88"}})),

@@ -40,7 +40,7 @@ class VariantSupplyTest : public testing::Test {
   }
 
   Result<std::unique_ptr<memory::Supply>> PlanWith(const Options& options) {
-    formats::OpenCheckpoint source{{.format = "pytorch", .tensors = tensors_}};
+    sources::OpenCheckpoint source{{.format = "pytorch", .tensors = tensors_}};
     source.files.push_back(Must(os::File::Open(path_)));
     source.checkpoint.files.push_back({{path_, "model.pt"}, Must(source.files[0].Identity())});
     return Plan(std::move(source), options);
@@ -117,8 +117,11 @@ class VariantSupplyTest : public testing::Test {
   }
 
   void ExpectFaithfulInEveryForm() {
-    for (const Options& options :
-         {Options{.repack = true}, {"BF16"}, {"F32"}, {"", true}, {"F16", true}}) {
+    for (const Options& options : {Options{.repack = true},
+                                   {.dtype = "BF16", .narrow_all = true},
+                                   {"F32", false, false, true},
+                                   {"", true},
+                                   {"F16", true, false, true}}) {
       ExpectFaithful(*Must(PlanWith(options)), options);
     }
   }
@@ -178,7 +181,7 @@ TEST_F(VariantSupplyTest, RowsArePaddedWithZerosToAnOddNumberOfLines) {
   std::string rest = ExpectFaithful(*supply, options);
 
   const std::vector<Sizes> strides = {{2080, 1}, {8 * 144, 144, 1}, {}, {}, {}, {}, {36, 1}};
-  const formats::Checkpoint& variant = supply->checkpoint();
+  const sources::Checkpoint& variant = supply->checkpoint();
   for (size_t i = 0; i < strides.size(); ++i) {
     const Tensor& tensor = variant.tensors[i];
     EXPECT_EQ(tensor.strides, strides[i]);

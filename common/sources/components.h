@@ -1,0 +1,22 @@
+// Models whose weights lie in sub-folders: diffusers pipelines and sentence-transformers' modules.
+// The tensors of each are named after its folder.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/base/result.h"
+#include "common/sources/selection.h"
+
+namespace weightd::sources {
+
+// Adds the components that model_index.json lists, among the `names` in the selection's folder.
+// Adds no weights if the folder is no pipeline, or has them only in an all-in-one file.
+Status AddComponents(std::span<const std::string> names, std::string_view variant,
+                     Selection& selection);
+
+// Adds the modules that modules.json lists, if there is one, and those that they route to.
+Status AddModules(std::string_view variant, Selection& selection);
+
+}  // namespace weightd::sources

@@ -1,0 +1,20 @@
+// Hugging Face's local cache. Nothing is ever downloaded.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "common/base/result.h"
+#include "common/base/source.h"
+#include "common/sources/selection.h"
+
+namespace weightd::sources {
+
+// For "hf:org/name[@revision]". An error says which command would fetch what is missing.
+Result<Selection> SelectFromHub(const Source& source);
+
+// "org/name", if `folder` is a repository's folder in the cache.
+std::optional<std::string> RepositoryOfFolder(const std::filesystem::path& folder);
+
+}  // namespace weightd::sources

@@ -1,0 +1,159 @@
+#include "common/sources/rivals.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <cctype>
+
+#include "common/base/text.h"
+#include "common/os/file.h"
+#include "common/sources/weight_name.h"
+
+namespace weightd::sources {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+// In these, # stands for a number.
+constexpr std::array kPrecisions = {
+    "fp#",   "bf#",   "f16",  "f32",   "f64",    "float#", "bfloat#", "half", "int#",
+    "uint#", "q#",    "q#f#", "qint#", "quint#", "#bit",   "#bits",   "iq#",  "tq#",
+    "mxfp#", "nvfp#", "bnb#", "o#",    "avx#",   "vnni",   "arm#",    "ud",   "quantized"};
+constexpr std::array kQuantisationTails = {"#", "k", "nl", "xxs", "xs", "s", "m", "l", "xl"};
+constexpr std::array kFrameworks = {"pytorch", "tf",  "flax",  "rust", "onnx",    "openvino",
+                                    "coreml",  "mlx", "metal", "gguf", "original"};
+constexpr std::array kWholeModels = {
+    "model",         "diffusion model",      "encoder model",
+    "decoder model", "decoder model merged", "decoder with past model"};
+
+bool IsAmong(std::string_view word, std::span<const char* const> table) {
+  std::string shape;
+  for (const unsigned char c : word) {
+    if (std::isdigit(c) == 0) {
+      shape += static_cast<char>(c);
+    } else if (!shape.ends_with('#')) {
+      shape += '#';
+    }
+  }
+  return std::ranges::any_of(table,
+                             [&](const char* each) { return each == word || each == shape; });
+}
+
+// The words of `text` that name neither a precision nor, if so asked, a framework.
+Words WordsOf(std::string_view text, bool keep_frameworks, bool keep_precisions = false) {
+  Words all;
+  boost::split(all, Lowercase(text), boost::is_any_of("-_. "));
+  Words kept;
+  bool in_precision = false;
+  for (std::string& word : all) {
+    in_precision =
+        IsAmong(word, kPrecisions) || (in_precision && IsAmong(word, kQuantisationTails));
+    if ((in_precision && !keep_precisions) || (!keep_frameworks && IsAmong(word, kFrameworks)))
+      continue;
+    kept.push_back(std::move(word));
+  }
+  return kept;
+}
+
+// An index and external data go by the name of what they belong to.
+WeightName OwnerOf(std::string_view file) {
+  for (const std::string_view suffix :
+       {".onnx_data", ".onnx.data", ".h5.index", ".msgpack.index"}) {
+    const size_t at = file.rfind(suffix);
+    if (at != std::string_view::npos) file = file.substr(0, at + suffix.find_first_of("._", 1));
+  }
+  WeightName name = ParseWeightName(file);
+  if (name.extension == ".xml" && name.family.starts_with("openvino_")) name.extension = ".bin";
+  return name;
+}
+
+// "unet/onnx/fp16/model.onnx" has the home "unet/", where it lies in the form folder "onnx".
+struct Place {
+  std::string home;
+  std::string form_folder;
+};
+
+Place PlaceOf(std::string_view name) {
+  Place place;
+  for (const fs::path& step : fs::path(name).parent_path()) {
+    if (WordsOf(step.string(), false).empty()) return {place.home, step.string()};
+    place.home += step.string() + "/";
+  }
+  return place;
+}
+
+std::string_view FileNameOf(std::string_view name) { return name.substr(name.rfind('/') + 1); }
+
+bool IsWholeModel(std::string_view file) {
+  const WeightName name = OwnerOf(file);
+  const std::string stem = StemOf(file);
+  // Any tag of a diffusers file is a variant, and TensorFlow Lite's are named for their length.
+  return IsAmong(stem, kWholeModels) || name.family.starts_with("diffusion_pytorch_model.") ||
+         IsAmong(stem, std::array{"consolidated", "consolidated #"}) ||
+         (name.extension == ".tflite" && ParseNumber(stem));
+}
+
+}  // namespace
+
+std::string StemOf(std::string_view file) {
+  return fmt::format("{}", fmt::join(WordsOf(OwnerOf(file).family, false), " "));
+}
+
+bool NamesAPrecision(std::string_view file) {
+  const std::string family = OwnerOf(file).family;
+  return WordsOf(family, true).size() < WordsOf(family, true, true).size();
+}
+
+bool MayHoldWeights(std::string_view file) {
+  constexpr std::array kOthers = {".h5", ".msgpack", ".ot", ".onnx", ".ort", ".tflite", ".mlmodel"};
+  const WeightName name = OwnerOf(file);
+  return HasWeightExtension(name) || std::ranges::count(kOthers, name.extension) != 0;
+}
+
+Rivals::Rivals(const Selection& selection, std::string_view variant) {
+  std::map<std::string, uint64_t> bytes_by_component;
+  for (const Part& part : selection.weights) {
+    const std::string_view file = FileNameOf(part.name);
+    const Place place = PlaceOf(part.name);
+    // Weights that the config names stand in for those at the top, wherever they lie.
+    Chosen& chosen = by_home_[selection.named_by_config ? "" : place.home];
+    chosen.stems.insert(StemOf(file));
+    chosen.form_folders.insert(place.form_folder);
+    chosen.is_whole_model |= IsWholeModel(file) || IsWholeModel(FileNameOf(part.index)) ||
+                             selection.named_by_config || !variant.empty();
+    picked_by_name_ |= file == variant || (!variant.empty() && IsCompanion(ParseWeightName(file)));
+    if (!selection.is_pipeline) continue;
+    const Result<os::FileIdentity> identity = os::IdentityAt(part.path);
+    uint64_t& bytes = bytes_by_component[part.prefix] += identity.ok() ? identity->bytes : 0;
+    largest_component_ = std::max(largest_component_, bytes);
+  }
+}
+
+bool Rivals::Include(std::string_view name, uint64_t bytes) const {
+  const std::string_view file = FileNameOf(name);
+  if (!MayHoldWeights(file)) return false;
+  const WeightName owner = OwnerOf(file);
+  const Place place = PlaceOf(name);
+  const auto found = by_home_.find(place.home);
+  if (found == by_home_.end()) {
+    // A pipeline often comes as one file too, which its size tells from an adapter.
+    return place.home.empty() && largest_component_ > 0 && !IsCompanion(owner) &&
+           (bytes >= largest_component_ / 2 || !place.form_folder.empty());
+  }
+  const Chosen& chosen = found->second;
+  if (const std::string stem = StemOf(file); !stem.empty() && chosen.stems.contains(stem))
+    return true;
+  if (IsCompanion(owner)) return false;
+  if (!place.form_folder.empty() && !chosen.form_folders.contains(place.form_folder)) return true;
+  if (owner.extension == ".gguf") {
+    const bool quantises_it = chosen.stems.contains("model") && NamesAPrecision(file);
+    if (picked_by_name_ || quantises_it) return true;
+  }
+  return chosen.is_whole_model && IsWholeModel(file);
+}
+
+}  // namespace weightd::sources

@@ -1,0 +1,215 @@
+// What a copy of a folder holds, and which of its files are the weights.
+#include "checkpoint_fixture.h"
+
+namespace weightd::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::UnorderedElementsAreArray;
+
+const std::string kGraph = "\x08\x09";
+
+class SideFilesTest : public CheckpointTest {
+ protected:
+  void AddText(const Names& files, const std::string& text = "{}") {
+    for (const std::string& file : files) folder_.Write(file, text);
+  }
+
+  Result<sources::OpenCheckpoint> OpenWith(const std::string& variant, const Names& exclude = {}) {
+    return sources::Open(
+        {.location = folder_.path().string(), .variant = variant, .exclude = exclude});
+  }
+
+  void ExpectSplit(const Names& held, const Names& left_out, const std::string& variant = "",
+                   const Names& exclude = {}) {
+    const sources::OpenCheckpoint open = Must(OpenWith(variant, exclude));
+    Names found;
+    for (const sources::LeftOut& each : open.left_out) found.push_back(each.name);
+    EXPECT_THAT(NamesOf(open.checkpoint.side_files), UnorderedElementsAreArray(held));
+    EXPECT_THAT(found, UnorderedElementsAreArray(left_out));
+  }
+
+  Names TensorNames() {
+    Names names;
+    const Checkpoint checkpoint = Must(Open());
+    for (const formats::Tensor& tensor : checkpoint.tensors) names.push_back(tensor.name);
+    return names;
+  }
+};
+
+TEST_F(SideFilesTest, InDoubtAFileIsKept) {
+  Add({"model.safetensors"});
+  const Names held = {"modeling_x.py",
+                      "spm.model",
+                      "scheduler/scheduler_config.json",
+                      "scaler.pkl",
+                      "sampler_head.pt",
+                      "adapter_model.safetensors",
+                      "f0_model.pt",
+                      "model_mtp.safetensors",
+                      "model.vision.safetensors",
+                      "campplus.onnx",
+                      "codec.gguf",
+                      "mmproj-model-f16.gguf",
+                      "2_Dense/model.safetensors",
+                      "checkpoints/vocoder.pt",
+                      "onnx/config.json",
+                      "original/tokenizer.model",
+                      "model.json"};
+  AddText(held);
+  ExpectSplit(held, {});
+}
+
+TEST_F(SideFilesTest, OtherFormsOfTheWeightsAreLeftOut) {
+  Add({"model.safetensors"});
+  const Names rivals = {"pytorch_model.bin",
+                        "tf_model.h5",
+                        "tf_model.h5.index.json",
+                        "flax_model.msgpack",
+                        "rust_model.ot",
+                        "model.fp16.safetensors",
+                        "model.safetensors.index.json",
+                        "model-00001-of-00002.safetensors",
+                        "consolidated.safetensors",
+                        "original/consolidated.00.pth",
+                        "model.onnx",
+                        "model.onnx_data",
+                        "onnx/vision_encoder_q4.onnx",
+                        "decoder_model.onnx",
+                        "openvino/openvino_model.bin",
+                        "openvino/openvino_model.xml",
+                        "64.tflite",
+                        "Llama-3-Q4_K_M.gguf",
+                        "coreml/a.mlpackage/Data/weights/weight.bin"};
+  AddText(rivals);
+  ExpectSplit({}, rivals);
+}
+
+TEST_F(SideFilesTest, ATrainersLeavingsAndDotFilesAreLeftOut) {
+  Add({"model.safetensors"});
+  AddText({"optimizer.pt", "rng_state_1.pth", "training_args.bin", "trainer_state.json",
+           "train.log", "runs/a/events.out.tfevents.1.host", "checkpoint-500/config.json", ".env",
+           ".git/config", "sub/.token", "vocab.txt.part"});
+  ExpectSplit({}, {"optimizer.pt", "rng_state_1.pth", "training_args.bin", "trainer_state.json",
+                   "train.log", "runs/a/events.out.tfevents.1.host", "checkpoint-500/", ".env",
+                   ".git/", "sub/.token", "vocab.txt.part"});
+}
+
+TEST_F(SideFilesTest, OneQuantisationKeepsItsProjectors) {
+  Add({"m-Q4_K_M.gguf"});
+  AddText({"m-Q8_0.gguf", "m-UD-IQ2_XXS.gguf", "BF16/m-BF16-00001-of-00002.gguf", "mmproj-F16.gguf",
+           "draft-Q8_0.gguf"});
+  const Names others = {"m-Q8_0.gguf", "m-UD-IQ2_XXS.gguf", "BF16/m-BF16-00001-of-00002.gguf"};
+  ExpectSplit({"mmproj-F16.gguf", "draft-Q8_0.gguf"}, others, "Q4_K_M");
+}
+
+TEST_F(SideFilesTest, APipelineLeavesOutItsAllInOneFileAndKeepsAnAdapter) {
+  folder_.Write("model_index.json", R"({"unet": ["diffusers", "UNet2DModel"]})");
+  Add({"unet/diffusion_pytorch_model.safetensors"});
+  AddText({"offset-lora.safetensors", "unet/diffusion_pytorch_model.non_ema.bin"});
+  AddText({"v1-5-pruned.ckpt"}, std::string(1000, 'w'));
+  ExpectSplit({"model_index.json", "offset-lora.safetensors"},
+              {"unet/diffusion_pytorch_model.non_ema.bin", "v1-5-pruned.ckpt"});
+}
+
+TEST_F(SideFilesTest, GlobsLeaveOutMoreButNeverTheWeights) {
+  Add({"model.safetensors"});
+  AddText(
+      {"README.md", "docs/a.md", "assets/a.png", "sub/assets/b.png", "assets.txt", "sub/x.txt"});
+  ExpectSplit({"assets.txt"}, {"README.md", "docs/a.md", "assets/", "sub/assets/", "sub/x.txt"}, "",
+              {"*.md", "assets/", "./sub/*.txt"});
+  EXPECT_THAT(OpenWith("", {"*.safetensors"}), FailsWith(Code::kInvalid, "is loaded from"));
+}
+
+TEST_F(SideFilesTest, AFileBringsNoNeighbours) {
+  AddIndexed(kIndex, kShards);
+  AddText({"config.json", "notes.txt"});
+  EXPECT_EQ(NamesOf(Must(Open(kShards[0])).side_files), Names{kIndex});
+}
+
+TEST_F(SideFilesTest, TheConfigNamesTheWeightsFirst) {
+  Add({"model.safetensors"});
+  folder_.Write("config.json",
+                R"({"limit": Infinity, "transformers_weights": "tuned/t.safetensors"})");
+  EXPECT_THAT(Open(), FailsWith(Code::kBadFile, "missing 'tuned/t.safetensors'"));
+  folder_.Write("tuned/t.safetensors", Safetensors({{"w"}}));
+  EXPECT_THAT(TensorNames(), ElementsAre("w"));
+  ExpectSplit({"config.json"}, {"model.safetensors"});
+  folder_.Write("config.json", R"({"transformers_weights": "../t.safetensors"})");
+  EXPECT_THAT(Open(), FailsWith(Code::kBadFile, "outside its folder"));
+}
+
+TEST_F(SideFilesTest, DiffusersTakesShardsAndTransformersTheWholeFile) {
+  const std::string shard = "diffusion_pytorch_model-00001-of-00001.safetensors";
+  Add({"diffusion_pytorch_model.safetensors"});
+  AddIndexed("diffusion_pytorch_model.safetensors.index.json", {shard});
+  EXPECT_EQ(Chosen(), Names{shard});
+  Add({"model.safetensors"});
+  AddIndexed(kIndex, kShards);
+  EXPECT_EQ(Chosen(), Names{"model.safetensors"});
+}
+
+TEST_F(SideFilesTest, TheIndexDecidesBetweenShardsThatHoldOneName) {
+  for (const char* file : {"a", "b", "c"}) {
+    folder_.Write(file + std::string(".safetensors"), Safetensors({{"both"}, {file}}));
+  }
+  const std::string map =
+      R"({"weight_map": {"a": "a.safetensors", "b": "b.safetensors", "c": "c.safetensors")";
+  for (uint32_t file = 0; file < 3; ++file) {
+    folder_.Write(kIndex, map + fmt::format(R"(, "both": "{:c}.safetensors"}}}})", 'a' + file));
+    const Checkpoint checkpoint = Must(Open());
+    EXPECT_EQ(checkpoint.tensors.size(), 4U);
+    EXPECT_EQ(std::ranges::find(checkpoint.tensors, "both", &formats::Tensor::name)->file, file);
+  }
+  folder_.Write(kIndex, map + "}}");
+  EXPECT_THAT(Open(), FailsWith(Code::kBadFile, "duplicate tensor 'both'"));
+}
+
+TEST_F(SideFilesTest, RanksAreOneModelAndEpochsAreNot) {
+  for (const Names& ranks : {Names{"rank0.safetensors", "rank1.safetensors"},
+                             Names{"model0-mp2.safetensors", "model1-mp2.safetensors"},
+                             Names{"consolidated.00.pth", "consolidated.01.pth"}}) {
+    for (const std::string& file : ranks) folder_.Write(file, Safetensors({{"w"}}));
+    EXPECT_THAT(TensorNames(), ElementsAre(ranks[0] + "/w", ranks[1] + "/w"));
+    for (const std::string& file : ranks) fs::remove(folder_ / file);
+  }
+  Add({"epoch-1.safetensors", "epoch-2.safetensors"});
+  EXPECT_THAT(Open(), FailsWith(Code::kInvalid, "several models"));
+}
+
+TEST_F(SideFilesTest, ModulesMayLieInSubFoldersAndBehindARouter) {
+  folder_.Write("modules.json",
+                R"([{"path": "0_Router"}, {"path": "1_Dense"}, {"path": "2_Normalize"}])");
+  folder_.Write("0_Router/router_config.json", R"({"types": {"query": "a", "document": "b"}})");
+  for (const std::string module : {"0_Router/query", "0_Router/document", "1_Dense", "unlisted"}) {
+    folder_.Write(module + "/model.safetensors", Safetensors({{"w"}}));
+  }
+  EXPECT_THAT(TensorNames(), ElementsAre("0_Router/query/w", "0_Router/document/w", "1_Dense/w"));
+}
+
+TEST_F(SideFilesTest, ModelsOfOtherKindsAreKnownByTheirMarks) {
+  AddText({"config.json"});
+  AddText({"onnx/encoder_model.onnx", "onnx/decoder_model.onnx", "onnx/decoder_model_q4.onnx"},
+          kGraph);
+  AddText({"onnx/decoder_model.onnx_data", "onnx/decoder_model_q4.onnx_data"});
+  EXPECT_EQ(Chosen(), (Names{"onnx/decoder_model.onnx", "onnx/encoder_model.onnx",
+                             "onnx/decoder_model.onnx_data"}));
+  ExpectSplit({"config.json"}, {"onnx/decoder_model.onnx", "onnx/decoder_model.onnx_data"}, "q4");
+  Add({"model.safetensors"});
+  EXPECT_EQ(Must(Open()).format, "safetensors");
+  EXPECT_EQ(Must(Open("", "onnx")).format, "onnx");
+
+  AddText({"piper/voice.onnx", "piper/voices.bin"}, kGraph);
+  EXPECT_EQ(Chosen("piper"), Names{"voice.onnx"});
+  folder_.Write("ct2/model.bin", std::string("\6\0\0\0\x0C\0WhisperSpec\0", 18));
+  EXPECT_EQ(Must(Open("ct2")).format, "ctranslate2");
+  AddText({"ov/openvino_model.xml", "ov/openvino_model.bin"},
+          R"(<?xml version="1.0"?><net name="m">)");
+  EXPECT_EQ(Must(Open("ov")).format, "openvino");
+  EXPECT_EQ(NamesOf(Must(Open("ov")).side_files), Names{"openvino_model.xml"});
+  AddText({"none/config.json", "none/model.bin"}, "nothing of the kind");
+  EXPECT_FALSE(Open("none").ok());
+}
+
+}  // namespace
+}  // namespace weightd::test
