@@ -89,17 +89,20 @@ copy_notices() {
   install -m 644 /usr/share/common-licenses/Apache-2.0 "$1/Apache-2.0.txt"
 }
 
+# pip_install PREFIX REQUIREMENTS. The copy is made last, so an interrupted one is tried again.
+pip_install() {
+  cmp -s "$2" "$1/requirements.txt" && return
+  say "installing Python packages in $1"
+  { "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps -r "$2" >&2 &&
+    cp "$2" "$1/requirements.txt"; } || die "cannot install $2"
+}
+
 # Puts a Python that has the packages of tests/requirements.txt first on PATH.
 python_env() {
-  local venv wanted=$root/tests/requirements.txt
+  local venv
   venv=$(cache_dir)/venv
   need_packages python3-venv
-  # The copy is made last, so an interrupted installation is tried again.
-  if ! cmp -s "$wanted" "$venv/requirements.txt" || [[ ! -x $venv/bin/python ]]; then
-    say "installing Python packages in $venv"
-    { /usr/bin/python3 -m venv "$venv" &&
-      "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$wanted" >&2 &&
-      cp "$wanted" "$venv/requirements.txt"; } || die "cannot install $wanted"
-  fi
+  [[ -x $venv/bin/pip && -x $venv/bin/python ]] || /usr/bin/python3 -m venv --clear "$venv"
+  pip_install "$venv" "$root/tests/requirements.txt"
   export PATH=$venv/bin:$PATH
 }

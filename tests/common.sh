@@ -34,8 +34,8 @@ promtool_env() {
   ) || say "apt gave no promtool and none is on PATH, so the tests that use it are skipped"
 }
 
-# Installs tests/engines/environment.txt, and names its folder in WEIGHTD_ENGINES_DIR. The folder
-# stays off PATH, where its programs would hide the system's.
+# Installs what tests/engines lists, and names its folder in WEIGHTD_ENGINES_DIR. The folder stays
+# off PATH, where its programs would hide the system's.
 engines_env() {
   local prefix wanted=$root/tests/engines/environment.txt
   prefix=$(cache_dir)/engines
@@ -50,6 +50,7 @@ engines_env() {
       --channel conda-forge --file "$wanted" >&2 &&
       cp "$wanted" "$prefix/environment.txt"; } || die "cannot install $wanted"
   fi
+  pip_install "$prefix" "$root/tests/engines/requirements.txt"
   export WEIGHTD_ENGINES_DIR=$prefix
 }
 

@@ -45,6 +45,6 @@ def test_llama_cpp_gives_the_same_output(daemon, gguf_file, backing, stock, figu
     assert seen["shared_bytes"] > 0.98 * size
     assert seen["other_anonymous_bytes"] < size / 2
     assert seen["huge_mapped_bytes"] == huge
-    # A copy's huge pages reach an engine that does not align its mapping only on huge=always.
+    # A copy's huge pages reach an engine that does not align its mapping only on huge=within_size.
     if backing == "map" and host.gives_huge_pages("map"):
         assert huge > 0.9 * size

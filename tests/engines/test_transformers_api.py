@@ -11,7 +11,7 @@ import torch
 import transformers
 import weightd
 from transformers import AutoModel, AutoModelForCausalLM
-from weightd.transformers import _checkpoint, _planning, from_pretrained
+from weightd.transformers import _finding, _planning, from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("error::weightd.NotSharedWarning")
 
@@ -144,7 +144,7 @@ def test_a_hub_id_comes_from_the_cache(daemon, folder, monkeypatch):
     (repository / "refs/main").write_text(commit)
     stock = AutoModelForCausalLM.from_pretrained(repository / "snapshots" / commit)
     daemon.load(repository / "snapshots" / commit, "org/tiny", "--dtype", "f16")
-    for spelling in ("org/tiny", "hf:org/tiny", f"hf:org/tiny@{commit}"):
+    for spelling in ("org/tiny", "hf:org/tiny", "hf://org/tiny", f"hf:org/tiny@{commit}"):
         model = from_pretrained(spelling)
         assert_same(model, stock)
         assert model.name_or_path == "org/tiny"
@@ -202,7 +202,7 @@ def test_a_name_is_built_from_the_attached_version(daemon, folder, monkeypatch, 
     cls = make(kind, source)
     old = cls.from_pretrained(source, dtype=dtype)
     daemon.load(source, "m", "--backing", "map")
-    after(monkeypatch, _checkpoint, "open_if_loaded", lambda: replace_weights(kind, source))
+    after(monkeypatch, _finding, "open_if_loaded", lambda: replace_weights(kind, source))
     assert_same(from_pretrained("m", dtype=dtype), old)
     new = cls.from_pretrained(source, dtype=dtype)
     assert_same(from_pretrained(source, dtype=dtype), new)
@@ -271,12 +271,81 @@ def test_builds_do_not_pile_up(daemon, folder, monkeypatch):
     assert len(keys | {only_build()}) == 3
 
 
-def test_an_adapter_is_refused(daemon, folder):
+def test_a_download_that_was_pinned_to_a_commit_needs_no_ref(daemon, folder):
+    snapshots = folder / "models--org--tiny/snapshots"
+    cls = make("gpt2", snapshots / ("a" * 40))
+    assert_same(
+        from_pretrained("hf:org/tiny", cache_dir=folder),
+        cls.from_pretrained(snapshots / ("a" * 40)),
+    )
+    make("gpt2", snapshots / ("b" * 40), seed=1)
+    with pytest.raises(weightd.NotFoundError, match=f"{'a' * 40}, {'b' * 40}"):
+        from_pretrained("hf:org/tiny", cache_dir=folder)
+    stock = cls.from_pretrained(
+        "org/tiny", revision="b" * 40, cache_dir=folder, local_files_only=True
+    )
+    assert_same(from_pretrained("org/tiny", revision="bbb", cache_dir=folder), stock)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"trust_remote_code": True},
+        {"trust_remote_code": False, "use_kernels": False, "token": None, "config": None},
+        {"device_map": "cpu", "low_cpu_mem_usage": True, "use_safetensors": True},
+        {"device_map": {"": torch.device("cpu")}, "cache_dir": "/nonexistent"},
+        {"subfolder": "inner"},
+    ],
+    ids=lambda options: ",".join(options),
+)
+def test_options_that_leave_the_weights_alone_are_shared(daemon, folder, options):
     make("llama", folder)
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    with pytest.raises(weightd.UnsupportedError, match=r"adapter_config\.json"):
-        from_pretrained(folder)
+    make("llama", folder / "inner", seed=1)
+    stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, **options)
+    assert_same(from_pretrained(folder, AutoModelForCausalLM, torch.bfloat16, **options), stock)
+    assert routes(daemon) == ["converted"]
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_the_config_may_name_the_weights(daemon, folder, dtype):
+    make("llama", folder, seed=1)
+    (folder / "model.safetensors").rename(folder / "tuned.safetensors")
+    cls = make("llama", folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"transformers_weights": "tuned.safetensors"})
+    )
+    stock = cls.from_pretrained(folder, dtype=dtype)
+    assert_same(from_pretrained(folder, dtype=dtype), stock)
+    path = daemon.load(folder, "m", *(["--dtype", "bf16"] if dtype else ["--backing", "copy"]))
+    assert torch.equal(output(cls.from_pretrained(path)), output(stock))
+
+
+def assert_stock_with_one_warning(why, load, stock):
+    with pytest.warns(weightd.NotSharedWarning, match=why) as said:
+        model = load()
+    assert [each.category for each in said].count(weightd.NotSharedWarning) == 1
+    assert_same(model, stock)
+
+
+@pytest.mark.parametrize("options", [{"device_map": "auto"}, {"variant": "other"}], ids=str)
+def test_other_options_of_the_loader_get_the_stock_model(daemon, folder, options):
+    make("llama", folder, seed=1, variant="other")
+    cls = make("llama", folder)
+    stock = cls.from_pretrained(folder, dtype="bfloat16", **options)
+    assert_stock_with_one_warning(
+        *options, lambda: from_pretrained(folder, dtype="bf16", **options), stock
+    )
     assert routes(daemon) == []
+
+
+def test_without_a_daemon_it_is_the_stock_model(folder):
+    cls = make("llama", folder)
+    assert_stock_with_one_warning(
+        "no daemon",
+        lambda: from_pretrained(folder, runtime_dir=folder),
+        cls.from_pretrained(folder),
+    )
 
 
 def test_the_builder_keeps_nothing_and_can_save(daemon, folder):
@@ -299,11 +368,9 @@ def test_what_the_checkpoint_lacks_is_named(daemon, folder, kind):
 def test_mistakes_are_explained_and_load_nothing(daemon, folder):
     make("llama", folder)
     for error, text, options in [
-        (weightd.InvalidError, "device_map", {"device_map": "auto"}),
-        (weightd.InvalidError, "subfolder", {"subfolder": "x"}),
         (weightd.InvalidError, "dtype cannot be", {"dtype": torch.int8}),
         (weightd.InvalidError, "no model for", {"model_class": transformers.AutoModelForCTC}),
-        (weightd.UnsupportedError, "quantization_config", {"quantization_config": {"bits": 4}}),
+        (TypeError, "no_such_option", {"no_such_option": 1}),
         (TypeError, "model_class", {"model_class": "llama"}),
     ]:
         with pytest.raises(error, match=text):

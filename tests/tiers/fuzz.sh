@@ -6,7 +6,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 seconds=${1:-600}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(safetensors gguf sbs torch attach)
+((${#targets[@]})) || targets=(safetensors gguf sbs torch config onnx attach)
 
 need_packages clang-19 libclang-rt-19-dev
 build fuzz fuzz_formats fuzz_attach

@@ -7,7 +7,7 @@ class Dtype(NamedTuple):
     size: int
     name: str  # In torch, and in NumPy or ml_dtypes.
     in_numpy: bool
-    dlpack_code: int
+    dlpack_code: int | None
 
 
 DTYPES = {
@@ -24,6 +24,7 @@ DTYPES = {
     "F32": Dtype(4, "float32", True, 2),
     "F64": Dtype(8, "float64", True, 2),
     "C32": Dtype(4, "complex32", False, 5),
+    "BC32": Dtype(4, "bcomplex32", False, None),
     "C64": Dtype(8, "complex64", True, 5),
     "C128": Dtype(16, "complex128", True, 5),
     "BF16": Dtype(2, "bfloat16", False, 4),
@@ -32,6 +33,7 @@ DTYPES = {
     "F8_E5M2": Dtype(1, "float8_e5m2", False, 12),
     "F8_E5M2FNUZ": Dtype(1, "float8_e5m2fnuz", False, 13),
     "F8_E8M0": Dtype(1, "float8_e8m0fnu", False, 14),
+    "F8_E5M3FNU": Dtype(1, "float8_e5m3fnu", False, None),
 }
 
 BY_FRAMEWORK_NAME = {dtype.name: name for name, dtype in DTYPES.items()}

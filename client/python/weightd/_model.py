@@ -180,6 +180,7 @@ def open(
     variant: str | None = None,
     backing: str | None = None,
     dtype: object = None,
+    narrow_all: bool = False,
     pad_rows: bool = False,
     repack: bool = False,
     numa: str | None = None,
@@ -197,7 +198,7 @@ def open(
         device: "cpu", or with "pt" a CUDA device such as "cuda:0", to upload tensors to.
         source: What to load under the name `model`, if no model has it. If another variant has
             it, that is a ConflictError.
-        variant, backing, dtype, pad_rows, repack, numa: For a load, as `weightctl load` has them.
+        variant, backing, dtype, narrow_all, pad_rows, repack, numa: As `weightctl load` has them.
         node: The NUMA node whose replica to take, instead of the nearest.
         timeout: Seconds to wait at most. The load goes on afterwards.
         progress: Called on this thread during a load. If it raises, the load is given up.
@@ -217,6 +218,7 @@ def open(
         variant=variant,
         backing=backing,
         dtype=dtype,
+        narrow_all=narrow_all,
         pad_rows=pad_rows,
         repack=repack,
     )

@@ -97,6 +97,7 @@ def add_load_options(
     variant: str | None,
     backing: str | None,
     dtype: object,
+    narrow_all: bool,
     pad_rows: bool,
     repack: bool,
 ) -> None:
@@ -110,6 +111,8 @@ def add_load_options(
         options.backing = _abi.BACKINGS[backing]
     if dtype is not None:
         options.dtype = _abi.encode(name_dtype(dtype), "dtype")
+    if narrow_all:
+        options.flags |= _abi.ATTACH_NARROW_ALL
     if pad_rows:
         options.flags |= _abi.ATTACH_PAD_ROWS
     if repack:

@@ -99,6 +99,8 @@ class Tensor:
         copy: bool | None = None,
     ) -> Any:
         dtype = self._plain_dtype("DLPack", BufferError)
+        if dtype.dlpack_code is None:
+            raise BufferError(f"the tensor {self.name!r} is {self.dtype}, which DLPack lacks")
         carrier = self._view(np.dtype(dtype.name if dtype.size > 8 else f"u{dtype.size}"))
         if not carrier.flags.writeable:  # torch ignores DLPack's flag, and would crash on a write.
             if copy is False:

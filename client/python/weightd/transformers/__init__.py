@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from typing import Any
 
 import torch
@@ -9,39 +10,72 @@ import transformers
 
 import weightd
 from weightd._options import OnProgress, Path, Reach, name_dtype
-from weightd.transformers import _assembly, _building, _checkpoint, _planning, _recipe, _sharing
+from weightd.transformers import (
+    _assembly,
+    _building,
+    _checkpoint,
+    _finding,
+    _planning,
+    _recipe,
+    _sharing,
+    _stock,
+)
 
 __all__ = ["from_pretrained"]
 
 
 def from_pretrained(
     source_or_name: Path,
-    *,
     model_class: Any = None,
     dtype: torch.dtype | str | None = None,
+    *,
     revision: str | None = None,
+    cache_dir: Path | None = None,
+    subfolder: str | None = None,
     numa: str | None = None,
     node: int | None = None,
     timeout: float | None = None,
     progress: OnProgress | None = None,
     runtime_dir: Path | None = None,
-    **config_overrides: Any,
+    **options: Any,
 ) -> Any:
     """What transformers' `from_pretrained` returns, with one copy of the weights on the host.
+
+    What cannot be shared is loaded by transformers, and a NotSharedWarning says why.
 
     Args:
         source_or_name: A model folder, a model in the Hugging Face cache, or the daemon's name for
             a model. Nothing is downloaded.
         model_class: An Auto class or a model class. By default, the config's first architecture.
-        dtype: By default, the checkpoint's own.
-        revision: Of a model in the Hugging Face cache.
-        config_overrides: Changes to the config, such as `attn_implementation="eager"`.
+        dtype, revision, cache_dir, subfolder, options: As transformers takes them.
 
     The other arguments are those of `weightd.open`.
     """
+    if model_class is not None and not hasattr(model_class, "from_pretrained"):
+        raise TypeError(f"model_class must be an Auto class or a model class, not {model_class!r}")
+    older_spelling = options.pop("torch_dtype", None)
+    dtype = dtype or older_spelling
     reach = Reach(numa=numa, node=node, timeout=timeout, progress=progress, runtime_dir=runtime_dir)
-    checkpoint = _checkpoint.find(source_or_name, revision, reach)
-    recipe = _recipe.read(checkpoint, model_class, dtype, config_overrides)
+    place = _finding.find(source_or_name, revision, cache_dir, reach)
+    # A loaded model's path moves on with its versions.
+    place = place._replace(folder=(place.folder / (subfolder or "")).resolve())
+    try:
+        if subfolder and place.attached:
+            raise weightd.UnsupportedError("it is a sub-folder of a loaded model")
+        return _load_shared(place, model_class, dtype, options, reach)
+    except (weightd.UnsupportedError, weightd.UnavailableError, weightd.NoRoomError) as error:
+        why = str(error)
+    model = _stock.load(place, model_class, dtype, options)
+    message = f"transformers loaded {place.given!r} by itself, so weightd shares none of it: {why}"
+    warnings.warn(message, weightd.NotSharedWarning, stacklevel=2)
+    return model
+
+
+def _load_shared(
+    place: _finding.Place, model_class: Any, dtype: Any, options: dict[str, Any], reach: Reach
+) -> Any:
+    checkpoint = _checkpoint.Checkpoint(*place)
+    recipe = _recipe.read(checkpoint, model_class, dtype, options)
     names = _Names(checkpoint, recipe)
     model = _assembly.make_skeleton(recipe)
     shared, placement = _find_earlier(model, names, reach) or _share(
@@ -77,9 +111,9 @@ def _find_earlier(
     model: Any, names: _Names, reach: Reach
 ) -> tuple[weightd.Model, _planning.Placement] | None:
     """Spares later workers the planning, which takes longer than all the rest."""
-    if variant := _checkpoint.open_if_loaded(names.variant, reach):
+    if variant := _finding.open_if_loaded(names.variant, reach):
         return variant, _planning.place_by_name(model, variant.keys())
-    published = _checkpoint.open_if_loaded(names.published, reach)
+    published = _finding.open_if_loaded(names.published, reach)
     if published and _building.key_of(published) == names.key:
         return published, _building.placement_of(published)
     return None
@@ -99,7 +133,9 @@ def _share(
     if plan and not checkpoint.attached:
         by_name = plan.placement == _planning.place_by_name(model, checkpoint.stored)
         name = names.variant if by_name else names.variant_to_rename
-        variant = weightd.open(name, "pt", source=checkpoint.folder, dtype=recipe.dtype, **reach)
+        variant = weightd.open(
+            name, "pt", source=checkpoint.folder, dtype=recipe.dtype, narrow_all=True, **reach
+        )
         return variant, plan.placement
     published = _building.get_or_build(names.published, names.key, checkpoint, recipe, reach)
     return published, _building.placement_of(published)

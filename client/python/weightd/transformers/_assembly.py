@@ -66,6 +66,6 @@ def fill(
             token=None,
             revision=None,
             subfolder="",
-            trust_remote_code=False,
+            trust_remote_code=recipe.trust_remote_code,
             **recipe.generation_overrides,
         )

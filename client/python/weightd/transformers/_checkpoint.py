@@ -1,27 +1,25 @@
-"""Finds a model's files as transformers would, and reads their headers, without loading them."""
+"""Picks a folder's weights as transformers would, and reads their headers, without loading them."""
 
 import contextlib
 import functools
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from transformers.utils.hub import cached_file
 
 import weightd
-from weightd import _options
 from weightd._dtypes import DTYPES
 from weightd._errors import (
     BadFileError,
     ConflictError,
-    InvalidError,
     NotFoundError,
     UnsupportedError,
 )
-from weightd._options import Reach, name_dtype
+from weightd._options import name_dtype
 
 # In transformers' order of preference, which is also the daemon's.
 _ENTRIES = (
@@ -55,17 +53,13 @@ class Checkpoint:
         self.attached = attached
         if (folder / "adapter_config.json").exists():
             raise UnsupportedError(
-                f"{given!r} has an adapter_config.json, which only transformers' own loader "
-                "applies; merge the adapter, or move it to a folder of its own and add it with PEFT"
+                "it has an adapter_config.json, which only transformers' own loader applies"
             )
         if not (folder / "config.json").is_file():
-            raise NotFoundError(
-                f"{given!r} is not a folder with a config.json; "
-                "give a transformers model, or use weightd.open for bare tensors"
-            )
-        self.files = attached._attached().file_names if attached else _list_weights(folder)
+            raise UnsupportedError("it is not a folder with a config.json")
+        self.files = attached._attached().file_names if attached else list_weights(folder)
         if not self.files:
-            raise NotFoundError(f"{given!r} holds none of {', '.join(_ENTRIES)}")
+            raise UnsupportedError(f"it holds none of {', '.join(_ENTRIES)}")
 
         self._stamps = [] if attached else _stamp(folder, self.files)
 
@@ -84,7 +78,7 @@ class Checkpoint:
 
     def require_unchanged(self) -> None:
         """Call it after reading the files, to know that they are those of `identity`."""
-        if not self.attached and _stamp(self.folder, _list_weights(self.folder)) != self._stamps:
+        if not self.attached and _stamp(self.folder, list_weights(self.folder)) != self._stamps:
             raise ConflictError(f"the files of {self.given!r} changed while it loaded; try again")
 
     @functools.cached_property
@@ -101,85 +95,15 @@ class Checkpoint:
         for file in self.files:
             read = _read_safetensors if file.endswith(".safetensors") else _read_pytorch
             try:
-                stored |= read(self.folder / file)
+                found = read(self.folder / file)
             except OSError:
                 raise
             except Exception as error:  # An unpickler may raise anything.
                 raise _malformed(self.folder / file) from error
+            if stored.keys() & found.keys():
+                raise UnsupportedError("two of its shards hold one tensor")
+            stored |= found
         return stored
-
-
-def find(source_or_name: _options.Path, revision: str | None, reach: Reach) -> Checkpoint:
-    text = _options.spell(source_or_name)
-    if not isinstance(text, str):
-        raise TypeError(f"the model must be a str or a path, not {type(text).__name__}")
-    if text.startswith("ollama:"):
-        raise UnsupportedError(f"{text!r} is GGUF, which transformers would dequantise")
-    if text.startswith("hf:"):
-        repository, _, pinned = text.removeprefix("hf:").partition("@")
-        if folder := _find_in_hub_cache(repository, pinned or revision):
-            return Checkpoint(repository, folder)
-        raise NotFoundError(f"{text!r} is not in the cache; run `hf download {repository}`")
-    if _options.looks_like_source(text):
-        return Checkpoint(text, Path(os.path.expanduser(text)))
-    if os.path.isdir(text):
-        _refuse_namesake(text, reach)
-        return Checkpoint(text, Path(text))
-
-    # The daemon names models after their hub ids, and such a model may be a converted one.
-    cached = _find_in_hub_cache(text, revision)
-    if cached and ("/" in text or revision):
-        return Checkpoint(text, cached)
-    if not revision and (attached := open_if_loaded(text, reach)):
-        if attached.path is None:
-            raise InvalidError(f"{text!r} has no model folder; load it without --pad-rows")
-        return Checkpoint(text, _folder_of(attached.path), attached)
-    if cached:
-        return Checkpoint(text, cached)
-    raise NotFoundError(
-        f"{text!r} is not a folder, a loaded model or in the Hugging Face cache, and weightd "
-        f"downloads nothing; see `weightctl status`, or run `hf download {text}`"
-    )
-
-
-def open_if_loaded(name: str, reach: Reach) -> weightd.Model | None:
-    with contextlib.suppress(NotFoundError):
-        return weightd.open(name, "pt", **reach)
-    return None
-
-
-def _folder_of(path: str) -> Path:
-    return Path(path) if os.path.isdir(path) else Path(path).parent
-
-
-def _refuse_namesake(text: str, reach: Reach) -> None:
-    """transformers would take the folder and `weightd.open` the model, so neither may win."""
-    namesake = open_if_loaded(text, reach)
-    if namesake is None:
-        return
-    with namesake:
-        if _holds(namesake, Path(text), reach):
-            return
-    raise ConflictError(
-        f"{text!r} is both a folder and a loaded model with other files; give {'./' + text!r} for "
-        f"the folder; for the model, give {text!r} from another working directory, or load it "
-        "under another --name"
-    )
-
-
-def _holds(model: weightd.Model, folder: Path, reach: Reach) -> bool:
-    files = _list_weights(folder)
-    if model.path is None or files != model._attached().file_names:
-        return False
-    served = _folder_of(model.path).resolve()
-    if f"/{model.version}" not in str(served):  # The store names its folders after versions.
-        return served == folder.resolve()
-    with contextlib.suppress(FileNotFoundError):  # The daemon names a missing shard.
-        if any(os.path.getsize(served / each) != os.path.getsize(folder / each) for each in files):
-            return False
-    # Only the daemon knows what a copy was made from.
-    with weightd.open(folder, "pt", **reach) as stored:
-        return stored.version == model.version
 
 
 def _stamp(folder: Path, files: list[str]) -> list[_Stamp]:
@@ -193,21 +117,19 @@ def _stamp(folder: Path, files: list[str]) -> list[_Stamp]:
     ]
 
 
-def _find_in_hub_cache(repository: str, revision: str | None) -> Path | None:
-    with contextlib.suppress(OSError, ValueError):
-        config = cached_file(repository, "config.json", revision=revision, local_files_only=True)
-        return Path(config).parent if config else None
-    return None
-
-
-def _list_weights(folder: Path) -> list[str]:
-    entry = next((name for name in _ENTRIES if (folder / name).is_file()), None)
+def list_weights(folder: Path) -> list[str]:
+    entries: Sequence[str] = _ENTRIES
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if named := json.loads((folder / "config.json").read_bytes())["transformers_weights"]:
+            entries = [named]
+    entry = next((name for name in entries if (folder / name).is_file()), None)
     if entry is None:
         return []
     if not entry.endswith(".json"):
         return [entry]
     try:
-        return sorted(set(json.loads((folder / entry).read_bytes())["weight_map"].values()))
+        shards = set(json.loads((folder / entry).read_bytes())["weight_map"].values())
+        return sorted(os.path.join(os.path.dirname(entry), shard) for shard in shards)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _malformed(folder / entry) from error
 

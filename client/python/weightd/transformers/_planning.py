@@ -57,7 +57,7 @@ def plan(model: Any, stored: Mapping[str, Stored], dtype: torch.dtype) -> Plan |
     if all(have.dtype == want for have, want in pairs):
         return Plan(placement, converts=False)
     main = name_dtype(dtype)
-    # The daemon converts every float or none, and packs what transformers would leave strided.
+    # The daemon is asked to convert every float, and packs what transformers would leave strided.
     convertible = (
         main in _DAEMON_DTYPES
         and not any(

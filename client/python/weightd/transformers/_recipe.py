@@ -1,6 +1,7 @@
 """The class, config and dtype that transformers would choose for a call."""
 
 import inspect
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,9 @@ _RUN_TIME_SETTINGS = (
 )
 _PROVENANCE = ("_name_or_path", "_commit_hash")
 # Options of the loader that reading a config would swallow, or obey.
-_LOADER_OPTIONS = ("config", "cache_dir", "subfolder", "gguf_file")
+_LOADER_OPTIONS = ("config", "gguf_file", "quantization_config", "transformers_weights")
+# Options of the loader that make no difference to a folder that is already here.
+_HARMLESS = ("force_download", "local_files_only", "low_cpu_mem_usage", "proxies", "token")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Recipe:
     overrides: dict[str, Any]
     constructor_arguments: dict[str, Any]
     generation_overrides: dict[str, Any]
+    trust_remote_code: bool | None
 
     def identity(self) -> object:
         cls, overrides = self.model_class, sorted(_about_weights(self.overrides).items())
@@ -60,44 +64,64 @@ def _about_weights(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read(checkpoint: Checkpoint, given_class: Any, dtype: Any, overrides: dict[str, Any]) -> Recipe:
-    older_spelling = overrides.pop("torch_dtype", None)
-    overrides.pop("local_files_only", None)  # Always so.
+def read(checkpoint: Checkpoint, given_class: Any, dtype: Any, options: dict[str, Any]) -> Recipe:
+    """Raises UnsupportedError for a call that only transformers' own loader can carry out."""
+    overrides = {
+        key: value for key, value in options.items() if not _changes_nothing(key, value, checkpoint)
+    }
+    trust_remote_code = overrides.pop("trust_remote_code", None)
     _refuse(overrides.keys() & _LOADER_OPTIONS)
     is_auto = given_class is None or hasattr(given_class, "_model_mapping")
-    if not is_auto and not hasattr(given_class, "config_class"):
-        raise TypeError(f"model_class must be an Auto class or a model class, not {given_class!r}")
+    stored = json.loads((checkpoint.folder / "config.json").read_bytes())
+    if is_auto and needs_own_code(stored, trust_remote_code):
+        raise UnsupportedError("it has code of its own")
     read_config = (transformers.AutoConfig if is_auto else given_class.config_class).from_pretrained
     code = {"trust_remote_code": False} if is_auto else {}
     config, unused = read_config(checkpoint.folder, return_unused_kwargs=True, **code | overrides)
-    for setting in ("quantization_config", "fusion_config", "transformers_weights"):
+    for setting in ("quantization_config", "fusion_config"):
         if getattr(config, setting, None) or overrides.get(setting):
-            raise UnsupportedError(
-                f"{checkpoint.given!r} has a {setting}, which only transformers' own loader "
-                "applies; give that the path that `weightctl path` prints"
-            )
+            raise UnsupportedError(f"it has a {setting}, which only transformers' loader applies")
 
-    cls = _choose_class(config, given_class) if is_auto else given_class
+    cls = choose_class(config, given_class) if is_auto else given_class
     if is_auto and cls.config_class is config.sub_configs.get("text_config"):
         config = config.get_text_config()
     if cls.from_pretrained.__func__ is not transformers.PreTrainedModel.from_pretrained.__func__:
-        raise UnsupportedError(
-            f"{cls.__name__} has a from_pretrained of its own; "
-            "give that the path that `weightctl path` prints"
-        )
+        raise UnsupportedError(f"{cls.__name__} has a from_pretrained of its own")
     config.name_or_path = checkpoint.given
     overrides = {key: value for key, value in overrides.items() if key not in _NOT_ABOUT_WEIGHTS}
     return Recipe(
         cls,
         config,
-        _choose_dtype(dtype or older_spelling, config, checkpoint),
+        _choose_dtype(dtype, config, checkpoint),
         overrides,
         _constructor_arguments(cls, overrides, unused),
         {} if is_auto else overrides,
+        trust_remote_code,
     )
 
 
-def _choose_class(config: Any, auto: Any) -> Any:
+def needs_own_code(config: dict[str, Any], trust_remote_code: bool | None) -> bool:
+    """Unless it is trusted, a model's code gives way to a class that transformers has."""
+    is_known = config.get("model_type") in transformers.CONFIG_MAPPING
+    return bool(config.get("auto_map")) and (bool(trust_remote_code) or not is_known)
+
+
+def in_full(dtype: Any) -> Any:
+    return _SHORT_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+
+
+def _changes_nothing(option: str, value: Any, checkpoint: Checkpoint) -> bool:
+    if option == "device_map":
+        devices = value.values() if isinstance(value, dict) else [value]
+        return value is None or all(str(device) == "cpu" for device in devices)
+    if option == "use_safetensors":
+        return value in (None, checkpoint.files[0].endswith(".safetensors"))
+    if option in (*_LOADER_OPTIONS, "variant", "use_kernels", "output_loading_info"):
+        return value is None or value is False
+    return option in _HARMLESS or (option == "weights_only" and value is True)
+
+
+def choose_class(config: Any, auto: Any) -> Any:
     if auto is None:
         for name in config.architectures or ():
             if named := getattr(transformers, name, None):
@@ -113,6 +137,8 @@ def _choose_class(config: Any, auto: Any) -> Any:
 
 
 def _choose_dtype(given: Any, config: Any, checkpoint: Checkpoint) -> torch.dtype:
+    if isinstance(given, dict):
+        raise UnsupportedError("it is to have a dtype for each part")
     if given in (None, "auto"):
         given = config.dtype or next(
             (each.dtype for each in checkpoint.stored.values() if each.dtype in FLOATS), "float32"
@@ -133,7 +159,4 @@ def _constructor_arguments(cls: Any, overrides: dict[str, Any], unused: Any) -> 
 
 def _refuse(options: set[str]) -> None:
     if options:
-        raise InvalidError(
-            f"{', '.join(sorted(options))}: not a setting of the model or of its config; "
-            "options of transformers' loader do not apply to shared weights"
-        )
+        raise UnsupportedError(f"only transformers' own loader takes {', '.join(sorted(options))}")

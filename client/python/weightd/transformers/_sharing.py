@@ -28,7 +28,7 @@ def check(model: Any, shared: weightd.Model, placement: Placement) -> None:
         f"{sum(private.values()):,} bytes of parameters are private to this process, because "
         f"{shared.name!r} lacks them or the model changed them: {', '.join(largest)}{more}",
         weightd.NotSharedWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
 
 
