@@ -1,4 +1,4 @@
-// Times formats::Open on one file, with a walk over every tensor's name, dtype and shape.
+// Times sources::Open on one file, with a walk over every tensor's name, dtype and shape.
 // Prints its report as JSON. header_probe.py does the same with the safetensors package.
 //
 //   weightd_header_probe WARM_UP_FILE FILE
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "common/base/result.h"
-#include "common/formats/checkpoint.h"
+#include "common/sources/checkpoint.h"
 
 namespace weightd {
 namespace {
@@ -20,10 +20,10 @@ Status Run(const std::vector<std::string>& arguments) {
   if (arguments.size() != 2) {
     return Fail(Code::kInvalid, "usage: weightd_header_probe WARM_UP_FILE FILE");
   }
-  TRY(formats::Open({.location = arguments[0]}));
+  TRY(sources::Open({.location = arguments[0]}));
 
   const auto start = std::chrono::steady_clock::now();
-  const formats::OpenCheckpoint opened = TRY(formats::Open({.location = arguments[1]}));
+  const sources::OpenCheckpoint opened = TRY(sources::Open({.location = arguments[1]}));
   uint64_t seen = 0;  // Printed, so that the compiler keeps the walk.
   for (const formats::Tensor& tensor : opened.checkpoint.tensors) {
     seen += tensor.name.size() + tensor.dtype.size();
