@@ -7,7 +7,8 @@
 
 namespace weightd::variant {
 
-// Each list has parts of tensors' names, with spaces between.
+// Each list has parts of tensors' names, with spaces between. transformers renames some tensors as
+// it loads them, so a list has both its own names and those that checkpoints store.
 struct KeptWide {
   std::string_view model_type;
   std::string_view in_f16;
@@ -28,9 +29,10 @@ inline constexpr auto kKeptWide = std::to_array<KeptWide>({
     {"deepseek_v4",
      "self_attn.compressor.gate_proj self_attn.compressor.indexer.gate_proj "
      "self_attn.compressor.indexer.kv_proj self_attn.compressor.indexer.scorer.weights_proj "
-     "self_attn.compressor.kv_proj",
+     "self_attn.compressor.kv_proj compressor.wgate compressor.wkv indexer.weights_proj",
      "attn_hc e_score_correction_bias ffn_hc hc_head input_layernorm kv_norm norm "
-     "position_bias post_attention_layernorm q_a_norm sinks"},
+     "position_bias post_attention_layernorm q_a_norm sinks "
+     ".ape attn_sink gate.bias hc_attn_ hc_ffn_"},
     {"dots1", "", "e_score_correction_bias"},
     {"ernie4_5_moe", "", "gate.weight moe_statics"},
     {"ernie4_5_vl_moe", "", "gate.weight moe_statics"},
@@ -52,11 +54,11 @@ inline constexpr auto kKeptWide = std::to_array<KeptWide>({
     {"gpt_oss", "input_layernorm norm post_attention_layernorm", ""},
     {"granite_speech5_ctc", "", "conv.norm"},
     {"granite_speech5_encoder", "", "conv.norm"},
-    {"hy_v3", "", "e_score_correction_bias"},
+    {"hy_v3", "", "e_score_correction_bias expert_bias"},
     {"hy_v4",
      "",
      "base e_score_correction_bias fn hc_base hc_fn hc_scale k_norm lm_head scale sinks "
-     "weights_proj"},
+     "weights_proj learnable_sink_param"},
     {"inkling_mm_model", "", "attn_sconv k_sconv mlp_sconv v_sconv"},
     {"inkling_text", "", "attn_sconv k_sconv mlp_sconv v_sconv"},
     {"instructblip", "query_tokens", ""},

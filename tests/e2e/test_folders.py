@@ -277,3 +277,11 @@ def test_a_model_that_is_not_parsed_is_warm_and_served_by_path(
         assert {path.name: path.read_bytes() for path in place.iterdir()} == files
     with refused("--dtype", "ctranslate2"):
         daemon.load(folder / "m", "half", dtype="f16")
+
+
+def test_a_tensor_stays_wide_under_the_name_that_checkpoints_give_it(daemon, folder):
+    wide = ["layers.0.hc_attn_fn", "layers.0.ffn.gate.bias", "layers.0.attn.compressor.ape"]
+    write_model(folder / "m/model.safetensors", dict.fromkeys([*wide, "embed.weight"], OLD["w"]))
+    (folder / "m/config.json").write_text('{"model_type": "deepseek_v4"}')
+    daemon.serve(folder / "m", "m", "--dtype", "bf16")
+    assert {each.name for each in daemon.tensors("m") if each.dtype == "F32"} == set(wide)
