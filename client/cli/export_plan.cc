@@ -202,8 +202,9 @@ Status PlanSideFiles(const weightd_model* model, const v1::Model& about, bool wi
   for (sources::SourceFile& file : files) {
     if (!with_indexes && IndexesWeightsOf(model, file.part)) continue;
     std::error_code unknown;
-    file.part.is_private = (fs::status(file.part.path, unknown).permissions() &
-                            fs::perms::others_read) == fs::perms::none;
+    // A source's file is marked already if a folder above it is closed.
+    file.part.is_private |= (fs::status(file.part.path, unknown).permissions() &
+                             fs::perms::others_read) == fs::perms::none;
     plan.files.push_back({.name = file.part.name, .copied = std::move(file)});
   }
   return {};

@@ -47,15 +47,30 @@ std::string_view WhyLeftOutByName(const std::string& name) {
   return is_state ? "a trainer's state" : "";
 }
 
-// Libraries save these for their owner alone, and no engine runs without them.
+// Libraries save these for their owner alone, and no engine runs without them. The names are
+// narrow, since "wandb_config.json" or "api_tokens.json" may hold a secret.
 bool IsConfigOrTokenizer(const std::string& name) {
-  constexpr std::array kPatterns = {
-      "config.json", "config_*.json", "*_config.json", "*.index*.json",  "model_index.json",
-      "params.json", "modules.json",  "tokenizer*",    "*_tokens*.json", "*vocab*.json",
-      "vocab*.txt",  "merges.txt",    "dict.txt",      "bpe.codes",      "normalizer.json",
-      "tekken.json", "*.model",       "*.spm",         "*.tiktoken",     "chat_template.*",
-      "*.jinja"};
-  return MatchesAny(kPatterns, name);
+  constexpr std::array kConfigOwners = {
+      "adapter",      "feature_extractor", "genai",  "generation", "hf_quant",
+      "open_clip",    "openvino",          "ort",    "*processor", "quant",
+      "quantization", "quantize",          "router", "scheduler",  "sentence_*",
+      "*tokenizer"};
+  constexpr std::array kConfigs = {"config.json",      "config_sentence_transformers.json",
+                                   "model_index.json", "modules.json",
+                                   "params.json",      "chat_template.*",
+                                   "*.jinja"};
+  constexpr std::array kTokenizers = {
+      "tokenizer.json", "tokenizer.*.json",  "tokenizer.model.v?",
+      "tokenizer.bin",  "added_tokens.json", "special_tokens_map.json",
+      "*vocab*.json",   "vocab*.txt",        "merges.txt",
+      "dict.txt",       "bpe.codes",         "normalizer.json",
+      "tekken.json",    "*.model",           "*.spm",
+      "*.tiktoken"};
+  constexpr std::string_view kSuffix = "_config.json";
+  if (name.ends_with(kSuffix))
+    return MatchesAny(kConfigOwners, name.substr(0, name.size() - kSuffix.size()));
+  return MatchesAny(kConfigs, name) || MatchesAny(kTokenizers, name) ||
+         ParseWeightName(name).is_index;
 }
 
 class FolderWalk {

@@ -285,3 +285,11 @@ def test_a_tensor_stays_wide_under_the_name_that_checkpoints_give_it(daemon, fol
     (folder / "m/config.json").write_text('{"model_type": "deepseek_v4"}')
     daemon.serve(folder / "m", "m", "--dtype", "bf16")
     assert {each.name for each in daemon.tensors("m") if each.dtype == "F32"} == set(wide)
+
+
+def test_an_export_keeps_private_what_a_closed_folder_holds(daemon, source, folder, backing):
+    write_files(source, {"secrets/token.txt": b"x"})
+    (source / "secrets").chmod(0o700)
+    daemon.load(source, "m", backing)
+    daemon.ctl("export", "m", folder / "export")
+    assert (folder / "export/secrets/token.txt").stat().st_mode & 0o077 == 0

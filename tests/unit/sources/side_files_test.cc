@@ -211,5 +211,19 @@ TEST_F(SideFilesTest, ModelsOfOtherKindsAreKnownByTheirMarks) {
   EXPECT_FALSE(Open("none").ok());
 }
 
+TEST_F(SideFilesTest, OnlyTheNamesThatEnginesReadAreOpenedWhateverTheirMode) {
+  Add({"model.safetensors"});
+  const Names secrets = {"wandb_config.json", "config_aws.json", "api_tokens.json",
+                         "tokenizer_training_corpus.txt"};
+  AddText(secrets);
+  AddText({"config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json",
+           "tokenizer_config.json", "special_tokens_map.json", "tokenizer.model.v3"});
+  for (const auto& entry : fs::directory_iterator(folder_.path()))
+    fs::permissions(entry, fs::perms::owner_read);
+  std::vector<sources::SourceFile> files = Must(Open()).side_files;
+  std::erase_if(files, [](const sources::SourceFile& file) { return !file.part.is_private; });
+  EXPECT_THAT(NamesOf(files), UnorderedElementsAreArray(secrets));
+}
+
 }  // namespace
 }  // namespace weightd::test
