@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -49,7 +50,7 @@ struct OpenCheckpoint {
   std::vector<Listing> listings;
   // Why the side files are unknown. It can be mapped all the same, since it stays in its folder.
   std::optional<Error> uncopyable_because;
-  bool named_by_config = false;  // As in Selection.
+  std::set<std::string> named_by_config;  // As in Selection.
 };
 
 // Errors name the file and the cause. `group` is the one that a copy would be open to.

@@ -4,8 +4,10 @@
 #include <array>
 
 #include "common/base/text.h"
+#include "common/formats/config.h"
 #include "common/formats/detect.h"
 #include "common/formats/limits.h"
+#include "common/os/folder.h"
 #include "common/sources/downloads.h"
 #include "common/sources/unparsed.h"
 
@@ -84,6 +86,10 @@ void JoinRanks(Sets& sets) {
   sets.front().files = Labels(sets);
   sets.front().by_rank = true;
   sets.resize(1);
+}
+
+std::string PrefixOf(const fs::path& component) {
+  return component.empty() ? "" : ToUtf8(component.generic_string()) + "/";
 }
 
 }  // namespace
@@ -176,7 +182,7 @@ Result<WeightSet> Choose(const fs::path& folder, Sets sets, std::span<const std:
 
 Status AddSet(const fs::path& component, const WeightSet& set, Selection& selection) {
   const fs::path folder = component.empty() ? selection.folder : selection.folder / component;
-  const std::string prefix = component.empty() ? "" : ToUtf8(component.generic_string()) + "/";
+  const std::string prefix = PrefixOf(component);
   const std::string index = set.index.empty() ? "" : (component / set.index).generic_string();
   const Names files = set.by_rank ? set.files : TRY(ListShards(folder, set, selection.notes));
   for (const std::string& file : files) {
@@ -186,6 +192,33 @@ Status AddSet(const fs::path& component, const WeightSet& set, Selection& select
                                  .index = index});
   }
   return {};
+}
+
+// transformers loads what its config names, whatever else is there.
+Result<bool> AddNamedByConfig(const fs::path& component, Selection& selection) {
+  const fs::path path = selection.folder / component / "config.json";
+  const Result<std::string> text = os::ReadSmallFile(path, formats::kMaxHeaderBytes);
+  const Result<formats::Config> config = text.ok() ? formats::ScanConfig(*text) : text.error();
+  if (!config.ok()) return false;  // Then no engine reads it either.
+  const auto entry = std::ranges::find_if(config->entries, [](const formats::Config::Entry& e) {
+    return e.depth == 1 && e.key == "transformers_weights" && !e.Text().value_or("").empty();
+  });
+  if (entry == config->entries.end()) return false;
+  const fs::path name =
+      component / TRY(CheckedName(entry->Text().value_or("")).About(Printable(path.string())));
+  if (!os::IsPresent(selection.folder / name)) {
+    return Fail(Code::kBadFile,
+                "{}: missing {}, which it names in transformers_weights; finish the download",
+                Printable(path.string()), Quoted(name.string()));
+  }
+  const std::string file = name.filename().string();
+  WeightSet set{.name = ParseWeightName(file), .label = file};
+  set.name.is_index ? void(set.index = file) : set.files.push_back(file);
+  const size_t first = selection.weights.size();
+  TRY(AddSet(name.parent_path(), set, selection));
+  for (Part& part : std::span(selection.weights).subspan(first)) part.prefix = PrefixOf(component);
+  selection.named_by_config.insert(PrefixOf(component));
+  return true;
 }
 
 }  // namespace weightd::sources

@@ -43,4 +43,7 @@ Result<WeightSet> Choose(const std::filesystem::path& folder, std::vector<Weight
 // Adds the files of `set`, which belongs to a pipeline's `component` unless that is empty.
 Status AddSet(const std::filesystem::path& component, const WeightSet& set, Selection& selection);
 
+// Adds what `transformers_weights` names in the config.json of `component`; says whether it did.
+Result<bool> AddNamedByConfig(const std::filesystem::path& component, Selection& selection);
+
 }  // namespace weightd::sources

@@ -74,6 +74,13 @@ Status AddComponent(const std::string& component, Role role, std::string_view va
   const fs::path folder = selection.folder / component;
   const Names inside = TRY(os::ListFolder(folder).About(Printable(folder.string())));
   std::vector<WeightSet> sets = FindModels(folder, inside);
+  const Names all = Labels(sets);
+  survey.labels.insert(survey.labels.end(), all.begin(), all.end());
+  if (!variant.empty() && PreferVariant(folder, variant, sets)) {
+    survey.variant_found = true;
+  } else if (TRY(AddNamedByConfig(component, selection))) {
+    return {};
+  }
   if (sets.empty()) {
     if (auto others = FindUnparsed(selection.folder, component + "/", inside); !others.empty()) {
       survey.variant_found |= PreferUnparsedVariant(variant, others.front());
@@ -86,9 +93,6 @@ Status AddComponent(const std::string& component, Role role, std::string_view va
       (begun ? survey.incomplete : survey.absent).push_back(component);
     return {};
   }
-  const Names all = Labels(sets);
-  survey.labels.insert(survey.labels.end(), all.begin(), all.end());
-  if (!variant.empty() && PreferVariant(folder, variant, sets)) survey.variant_found = true;
   return AddSet(component, TRY(Choose(folder, sets, all, selection.notes)), selection);
 }
 

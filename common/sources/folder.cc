@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/formats/config.h"
-#include "common/formats/limits.h"
 #include "common/formats/mistakes.h"
 #include "common/os/folder.h"
 #include "common/sources/choice.h"
@@ -99,31 +97,6 @@ Status RequireNoOtherModel(const WeightSet& companion, const Names& names,
               Quoted(companion.label), Quoted(*partial));
 }
 
-// transformers loads what its config names, whatever else is there.
-Status AddNamedByConfig(Selection& selection) {
-  const fs::path path = selection.folder / "config.json";
-  const Result<std::string> text = os::ReadSmallFile(path, formats::kMaxHeaderBytes);
-  const Result<formats::Config> config = text.ok() ? formats::ScanConfig(*text) : text.error();
-  if (!config.ok()) return {};  // Then no engine reads it either.
-  const auto entry = std::ranges::find_if(config->entries, [](const formats::Config::Entry& e) {
-    return e.depth == 1 && e.key == "transformers_weights" && !e.Text().value_or("").empty();
-  });
-  if (entry == config->entries.end()) return {};
-  const fs::path name = TRY(CheckedName(*entry->Text()).About(Printable(path.string())));
-  if (!os::IsPresent(selection.folder / name)) {
-    return Fail(Code::kBadFile,
-                "{}: missing {}, which it names in transformers_weights; finish the download",
-                Printable(path.string()), Quoted(name.string()));
-  }
-  const std::string file = name.filename().string();
-  WeightSet set{.name = ParseWeightName(file), .label = file};
-  set.name.is_index ? void(set.index = file) : set.files.push_back(file);
-  TRY(AddSet(name.parent_path(), set, selection));
-  for (Part& part : selection.weights) part.prefix.clear();
-  selection.named_by_config = true;
-  return {};
-}
-
 // At the top, or in the sub-folder that exporters use. Beside weights that we parse, a tag does not
 // say that these are meant.
 Status AddModelOfAnotherKind(const Names& names, std::string_view variant, bool has_parsed,
@@ -209,7 +182,7 @@ Result<Selection> SelectInFolder(const fs::path& folder, std::string_view varian
   Selection selection{
       .folder = folder, .default_name = NameOfFolder(folder), .is_whole_folder = true};
   TRY(AddComponents(names, variant, selection));
-  if (selection.weights.empty() && variant.empty()) TRY(AddNamedByConfig(selection));
+  if (selection.weights.empty() && variant.empty()) TRY(AddNamedByConfig({}, selection));
   if (selection.weights.empty()) TRY(AddModel(names, variant, selection));
   if (selection.weights.empty()) {
     return Result<Selection>(ExplainFolderWithoutWeights(folder, names))

@@ -119,12 +119,13 @@ Rivals::Rivals(const Selection& selection, std::string_view variant) {
   for (const Part& part : selection.weights) {
     const std::string_view file = FileNameOf(part.name);
     const Place place = PlaceOf(part.name);
-    // Weights that the config names stand in for those at the top, wherever they lie.
-    Chosen& chosen = by_home_[selection.named_by_config ? "" : place.home];
+    // Weights that the config names stand in for those beside it, wherever they lie.
+    const bool by_config = selection.named_by_config.contains(part.prefix);
+    Chosen& chosen = by_home_[by_config ? part.prefix : place.home];
     chosen.stems.insert(StemOf(file));
     chosen.form_folders.insert(place.form_folder);
-    chosen.is_whole_model |= IsWholeModel(file) || IsWholeModel(FileNameOf(part.index)) ||
-                             selection.named_by_config || !variant.empty();
+    chosen.is_whole_model |=
+        IsWholeModel(file) || IsWholeModel(FileNameOf(part.index)) || by_config || !variant.empty();
     picked_by_name_ |= file == variant || (!variant.empty() && IsCompanion(ParseWeightName(file)));
     if (!selection.is_pipeline) continue;
     const Result<os::FileIdentity> identity = os::IdentityAt(part.path);

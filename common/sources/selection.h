@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,7 +43,8 @@ struct Selection {
   bool alone = false;             // One file, which may go by any name.
   bool is_whole_folder = false;   // The source named the folder, and so all that is in it.
   bool is_pipeline = false;
-  bool named_by_config = false;  // An engine finds the weights only under these very names.
+  // The prefixes of the weights that an engine finds only under these very names.
+  std::set<std::string> named_by_config;
 };
 
 // The glob of `source.exclude` that matches `name`, its last step, or a folder that it is in.

@@ -87,8 +87,7 @@ Checkpoint BeginCheckpoint(const sources::OpenCheckpoint& open, const Options& o
                      .tensors = source.tensors,
                      .metadata = source.metadata,
                      .notes = source.notes};
-  variant.files = NameWeightFiles(source.files, variant.format,
-                                  open.named_by_config && source.format == variant.format);
+  variant.files = NameWeightFiles(open, variant.format);
   if (!source.entry.empty() && variant.files.size() == 1) {
     variant.entry = variant.files[0].part.name;
   }

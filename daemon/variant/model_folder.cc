@@ -94,16 +94,18 @@ Result<std::string> ReadConfig(const SourceFile& config) {
   return text;
 }
 
-std::vector<SourceFile> NameWeightFiles(std::span<const SourceFile> originals,
-                                        std::string_view extension, bool keep_names) {
+std::vector<SourceFile> NameWeightFiles(const sources::OpenCheckpoint& source,
+                                        std::string_view extension) {
+  const std::span<const SourceFile> originals = source.checkpoint.files;
   std::vector<SourceFile> files;
-  for (const SourceFile& source : keep_names ? originals : originals.first(0)) {
-    files.push_back({source.part});
-    files.back().part.sha256.clear();
-  }
   while (files.size() < originals.size()) {
     const std::span<const SourceFile> rest = originals.subspan(files.size());
     const sources::Part& first = rest.front().part;
+    if (source.named_by_config.contains(first.prefix) && first.name.ends_with(extension)) {
+      files.push_back({first});
+      files.back().part.sha256.clear();
+      continue;
+    }
     const auto others = std::ranges::find_if(
         rest, [&](const SourceFile& file) { return file.part.prefix != first.prefix; });
     const size_t count = others - rest.begin();

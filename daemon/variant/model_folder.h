@@ -16,10 +16,9 @@ namespace weightd::variant {
 std::string ConfigNameFor(const sources::Part& weights);
 Result<std::string> ReadConfig(const sources::SourceFile& config);
 
-// One for each of `originals`, with no size yet. Unless it is to keep its name, it gets the one
-// that an engine looks for first.
-std::vector<sources::SourceFile> NameWeightFiles(std::span<const sources::SourceFile> originals,
-                                                 std::string_view extension, bool keep_names);
+// The files of a variant of `source`, under the names that an engine looks for.
+std::vector<sources::SourceFile> NameWeightFiles(const sources::OpenCheckpoint& source,
+                                                 std::string_view extension);
 
 // Keeps the source's side files, with the new dtype in configs, and with new indexes for old.
 Status AddSideRecipes(const sources::OpenCheckpoint& source, const Options& options,

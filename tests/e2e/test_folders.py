@@ -293,3 +293,13 @@ def test_an_export_keeps_private_what_a_closed_folder_holds(daemon, source, fold
     daemon.load(source, "m", backing)
     daemon.ctl("export", "m", folder / "export")
     assert (folder / "export/secrets/token.txt").stat().st_mode & 0o077 == 0
+
+
+def test_a_variant_keeps_the_name_that_a_components_config_gives(daemon, folder):
+    for name in ("text/model", "text/new", "unet/diffusion_pytorch_model.fp16"):
+        write_model(folder / f"m/{name}.safetensors", OLD)
+    config = b'{"transformers_weights": "new.safetensors"}'
+    write_files(folder / "m", {"model_index.json": b"{}", "text/config.json": config})
+    daemon.serve(folder / "m", "m", "--dtype", "f16")
+    names = {path.stem for path in daemon.path("m").rglob("*.safetensors")}
+    assert names == {"new", "diffusion_pytorch_model"}

@@ -225,5 +225,19 @@ TEST_F(SideFilesTest, OnlyTheNamesThatEnginesReadAreOpenedWhateverTheirMode) {
   EXPECT_THAT(NamesOf(files), UnorderedElementsAreArray(secrets));
 }
 
+TEST_F(SideFilesTest, TheConfigOfAComponentOrAModuleNamesItsWeights) {
+  Add({"text/model.safetensors", "text/new.safetensors", "text/model.fp16.safetensors"});
+  folder_.Write("text/config.json", R"({"transformers_weights": "new.safetensors"})");
+  for (const auto& [list, text] : {std::pair("modules.json", R"([{"path": "text"}])"),
+                                   std::pair("model_index.json", R"({"text": ["t", "T"]})")}) {
+    folder_.Write(list, text);
+    EXPECT_THAT(TensorNames(), ElementsAre("text/text/new.safetensors"));
+    ExpectSplit({list, "text/config.json"},
+                {"text/model.safetensors", "text/model.fp16.safetensors"});
+    EXPECT_EQ(Chosen("", "fp16"), Names{"text/model.fp16.safetensors"});
+    fs::remove(folder_ / list);
+  }
+}
+
 }  // namespace
 }  // namespace weightd::test
