@@ -21,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using SideFiles = std::vector<sources::SourceFile>;
+
 // Followed by a tensor's name, this is the key of what safetensors cannot say about it.
 constexpr std::string_view kTrueTypeKey = "weightd.tensor.";
 
@@ -66,7 +68,7 @@ std::string SafetensorsNameFor(const fs::path& served) {
   return "model.safetensors";
 }
 
-ExportedComponents SplitIntoComponents(const weightd_model* model) {
+ExportedComponents SplitIntoComponents(const weightd_model* model, const SideFiles& side_files) {
   ExportedComponents components;
   for (size_t i = 0; i < weightd_tensor_count(model); ++i) {
     const weightd_tensor& tensor = *weightd_tensor_at(model, i);
@@ -74,8 +76,11 @@ ExportedComponents SplitIntoComponents(const weightd_model* model) {
     const std::string prefix = PrefixOf(tensor, file);
     ExportedComponent& component = components[prefix];
     if (component.tensors.empty()) {
-      component.file_name = file.starts_with(prefix)
-                                ? prefix + SafetensorsNameFor(file)
+      const std::string usual = prefix + SafetensorsNameFor(file);
+      const bool is_taken = std::ranges::any_of(
+          side_files, [&](const auto& side) { return side.part.name == usual; });
+      component.file_name = file.starts_with(prefix) && !is_taken
+                                ? usual
                                 : fs::path(file).replace_extension(".safetensors").generic_string();
     }
     component.tensors.push_back(&tensor);
@@ -125,8 +130,6 @@ bool NoteTensors(const weightd_model* model, bool (*concerned)(const weightd_ten
                                   fate, ListOf(names, 3), kTrueTypeKey));
   return true;
 }
-
-using SideFiles = std::vector<sources::SourceFile>;
 
 // All that a copy's folder holds beside the weights.
 Result<SideFiles> SideFilesOfCopy(const weightd_model* model) {
@@ -196,9 +199,8 @@ bool IndexesWeightsOf(const weightd_model* model, const sources::Part& part) {
   return false;
 }
 
-Status PlanSideFiles(const weightd_model* model, const v1::Model& about, bool with_indexes,
-                     ExportPlan& plan) {
-  SideFiles files = TRY(FindSideFiles(model, about, plan));
+void PlanSideFiles(const weightd_model* model, SideFiles files, bool with_indexes,
+                   ExportPlan& plan) {
   for (sources::SourceFile& file : files) {
     if (!with_indexes && IndexesWeightsOf(model, file.part)) continue;
     std::error_code unknown;
@@ -207,7 +209,6 @@ Status PlanSideFiles(const weightd_model* model, const v1::Model& about, bool wi
                              fs::perms::others_read) == fs::perms::none;
     plan.files.push_back({.name = file.part.name, .copied = std::move(file)});
   }
-  return {};
 }
 
 }  // namespace
@@ -233,6 +234,7 @@ Result<ExportPlan> PlanExport(const weightd_model* model, const v1::Model& about
                                    "stored as U8, since safetensors lacks their dtypes", plan);
   const bool scaled =
       NoteTensors(model, HasScale, "stored unscaled, since safetensors has no scales", plan);
+  SideFiles side_files = TRY(FindSideFiles(model, about, plan).About("its side files"));
   // Shards need the index that was made for them.
   const bool as_served =
       sources::IsUnparsedFormat(format) ||
@@ -244,7 +246,7 @@ Result<ExportPlan> PlanExport(const weightd_model* model, const v1::Model& about
           {.name = file.name, .mapped = {static_cast<const char*>(file.data), file.bytes}});
     }
   } else {
-    for (auto& [prefix, component] : SplitIntoComponents(model)) {
+    for (auto& [prefix, component] : SplitIntoComponents(model, side_files)) {
       plan.files.push_back(TRY(PlanPacked(prefix, std::move(component))));
     }
   }
@@ -253,7 +255,7 @@ Result<ExportPlan> PlanExport(const weightd_model* model, const v1::Model& about
                                     "and tokenizer do not become side files",
                                     format));
   }
-  TRY(PlanSideFiles(model, about, as_served, plan).About("its side files"));
+  PlanSideFiles(model, std::move(side_files), as_served, plan);
   return plan;
 }
 

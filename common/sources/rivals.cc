@@ -26,9 +26,11 @@ constexpr std::array kPrecisions = {
 constexpr std::array kQuantisationTails = {"#", "k", "nl", "xxs", "xs", "s", "m", "l", "xl"};
 constexpr std::array kFrameworks = {"pytorch", "tf",  "flax",  "rust", "onnx",    "openvino",
                                     "coreml",  "mlx", "metal", "gguf", "original"};
-constexpr std::array kWholeModels = {
-    "model",         "diffusion model",      "encoder model",
-    "decoder model", "decoder model merged", "decoder with past model"};
+constexpr std::array kWholeModels = {"model", "diffusion model", "consolidated", "consolidated #"};
+// What exporters cut a whole model into.
+constexpr std::array kExportedHalves = {"encoder model", "decoder model", "decoder model merged",
+                                        "decoder with past model"};
+constexpr std::array kAddOns = {"*lora*", "*adapter*", "*control*", "*refiner*", "*upscal*"};
 
 bool IsAmong(std::string_view word, std::span<const char* const> table) {
   std::string shape;
@@ -88,16 +90,28 @@ Place PlaceOf(std::string_view name) {
 
 std::string_view FileNameOf(std::string_view name) { return name.substr(name.rfind('/') + 1); }
 
-bool IsWholeModel(std::string_view file) {
-  const WeightName name = OwnerOf(file);
-  const std::string stem = StemOf(file);
-  // Any tag of a diffusers file is a variant, and TensorFlow Lite's are named for their length.
-  return IsAmong(stem, kWholeModels) || name.family.starts_with("diffusion_pytorch_model.") ||
-         IsAmong(stem, std::array{"consolidated", "consolidated #"}) ||
-         (name.extension == ".tflite" && ParseNumber(stem));
+// Each engine looks for a name of its own, so one folder may hold a model for each.
+std::string_view LoaderOf(const WeightName& name) {
+  if (!IsGeneric(name) || !HasWeightExtension(name)) return "";
+  return name.family.starts_with("diffusion") ? "diffusers" : "transformers";
+}
+
+bool IsAddOn(const WeightName& name) {
+  const auto matches = [&](const char* glob) { return MatchesGlob(glob, Lowercase(name.family)); };
+  return IsCompanion(name) || std::ranges::any_of(kAddOns, matches);
 }
 
 }  // namespace
+
+bool IsWholeModel(std::string_view file) {
+  const WeightName name = OwnerOf(file);
+  const std::string stem = StemOf(file);
+  const bool is_export = !HasWeightExtension(name) || name.family.starts_with("openvino_");
+  // Any tag of a diffusers file is a variant, and TensorFlow Lite's are named for their length.
+  return IsAmong(stem, kWholeModels) || (is_export && IsAmong(stem, kExportedHalves)) ||
+         name.family.starts_with("diffusion_pytorch_model.") ||
+         (name.extension == ".tflite" && ParseNumber(stem));
+}
 
 std::string StemOf(std::string_view file) {
   return fmt::format("{}", fmt::join(WordsOf(OwnerOf(file).family, false), " "));
@@ -123,10 +137,17 @@ Rivals::Rivals(const Selection& selection, std::string_view variant) {
     const bool by_config = selection.named_by_config.contains(part.prefix);
     Chosen& chosen = by_home_[by_config ? part.prefix : place.home];
     chosen.stems.insert(StemOf(file));
-    chosen.form_folders.insert(place.form_folder);
-    chosen.is_whole_model |=
-        IsWholeModel(file) || IsWholeModel(FileNameOf(part.index)) || by_config || !variant.empty();
-    picked_by_name_ |= file == variant || (!variant.empty() && IsCompanion(ParseWeightName(file)));
+    // Beside "model.onnx", the folder "onnx" holds more of the same form.
+    chosen.form_folders.insert({place.form_folder, selection.unparsed_format});
+    const WeightName name = OwnerOf(file);
+    chosen.loader = selection.unparsed_format.empty() ? LoaderOf(name) : "";
+    chosen.is_gguf = name.extension == ".gguf";
+    if (chosen.is_gguf && !IsWholeModel(file)) gguf_stems_.insert(StemOf(file));
+    // A variant stands in for "model.safetensors" if it is a tag of that, or in another format.
+    const bool stands_in = IsGeneric(name) || chosen.is_gguf || !selection.unparsed_format.empty();
+    is_companion_alone_ |= !variant.empty() && IsCompanion(name);
+    chosen.is_whole_model |= IsWholeModel(file) || IsWholeModel(FileNameOf(part.index)) ||
+                             by_config || is_companion_alone_ || (!variant.empty() && stands_in);
     if (!selection.is_pipeline) continue;
     const Result<os::FileIdentity> identity = os::IdentityAt(part.path);
     uint64_t& bytes = bytes_by_component[part.prefix] += identity.ok() ? identity->bytes : 0;
@@ -138,11 +159,14 @@ bool Rivals::Include(std::string_view name, uint64_t bytes) const {
   const std::string_view file = FileNameOf(name);
   if (!MayHoldWeights(file)) return false;
   const WeightName owner = OwnerOf(file);
+  // Quantisations share their model's name, whatever their folders are called.
+  const bool is_quantisation = owner.extension == ".gguf" && NamesAPrecision(file);
+  if (is_quantisation && gguf_stems_.contains(StemOf(file))) return true;
   const Place place = PlaceOf(name);
   const auto found = by_home_.find(place.home);
   if (found == by_home_.end()) {
-    // A pipeline often comes as one file too, which its size tells from an adapter.
-    return place.home.empty() && largest_component_ > 0 && !IsCompanion(owner) &&
+    // A pipeline often comes as one file too, which its size and name tell from an add-on.
+    return place.home.empty() && largest_component_ > 0 && !IsAddOn(owner) &&
            (bytes >= largest_component_ / 2 || !place.form_folder.empty());
   }
   const Chosen& chosen = found->second;
@@ -150,10 +174,10 @@ bool Rivals::Include(std::string_view name, uint64_t bytes) const {
     return true;
   if (IsCompanion(owner)) return false;
   if (!place.form_folder.empty() && !chosen.form_folders.contains(place.form_folder)) return true;
-  if (owner.extension == ".gguf") {
-    const bool quantises_it = chosen.stems.contains("model") && NamesAPrecision(file);
-    if (picked_by_name_ || quantises_it) return true;
-  }
+  if (is_companion_alone_ && owner.extension == ".gguf") return true;
+  if (is_quantisation && !chosen.is_gguf && chosen.stems.contains("model")) return true;
+  const std::string_view loader = LoaderOf(owner);
+  if (!loader.empty() && !chosen.loader.empty() && loader != chosen.loader) return false;
   return chosen.is_whole_model && IsWholeModel(file);
 }
 

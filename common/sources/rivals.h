@@ -17,6 +17,9 @@ std::string StemOf(std::string_view file);
 
 bool NamesAPrecision(std::string_view file);
 
+// Whether it has a name that some framework gives to a model, as opposed to a head or a codec.
+bool IsWholeModel(std::string_view file);
+
 // Whether its extension is one that some framework gives to weights, or to their index.
 bool MayHoldWeights(std::string_view file);
 
@@ -33,11 +36,14 @@ class Rivals {
     std::set<std::string> stems;
     std::set<std::string> form_folders;
     bool is_whole_model = false;  // As opposed to one that might be a part beside "model.bin".
+    bool is_gguf = false;
+    std::string_view loader;
   };
 
   std::map<std::string, Chosen> by_home_;
-  bool picked_by_name_ = false;
-  uint64_t largest_component_ = 0;  // Zero unless it is a pipeline.
+  std::set<std::string> gguf_stems_;
+  bool is_companion_alone_ = false;  // --variant asked for it without its model.
+  uint64_t largest_component_ = 0;   // Zero unless it is a pipeline.
 };
 
 }  // namespace weightd::sources

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/base/text.h"
+#include "common/formats/limits.h"
 #include "common/formats/onnx.h"
 #include "common/os/folder.h"
 #include "common/sources/rivals.h"
@@ -70,6 +71,9 @@ Result<std::set<std::string>> ListExternalData(const fs::path& graph, std::vecto
 
 std::vector<UnparsedSet> FindUnparsed(const fs::path& folder, const std::string& within,
                                       std::span<const std::string> names) {
+  // ONNX Runtime GenAI opens the graphs that this names, under keys that differ by architecture.
+  const Result<std::string> config =
+      os::ReadSmallFile(folder / within / "genai_config.json", formats::kMaxHeaderBytes);
   std::vector<UnparsedSet> sets;
   for (const std::string& name : names) {
     const std::string_view format = FormatOf(folder / within / name, names);
@@ -77,6 +81,8 @@ std::vector<UnparsedSet> FindUnparsed(const fs::path& folder, const std::string&
     auto set = std::ranges::find(sets, format, &UnparsedSet::format);
     if (set == sets.end()) set = sets.insert(set, {std::string(format)});
     set->files.push_back(within + name);
+    if (config.ok() && config->find('"' + name + '"') != std::string::npos)
+      set->configured.push_back(within + name);
   }
   return sets;
 }
@@ -92,7 +98,10 @@ bool PreferUnparsedVariant(std::string_view variant, UnparsedSet& set) {
            (name == variant || HasTag(ParseWeightName(tagged), tag));
   };
   const auto rank = [&](const std::string& name) {
-    return is_named(name) ? 2 : static_cast<int>(!NamesAPrecision(file_name(name)));
+    if (is_named(name)) return 3;
+    return std::ranges::count(set.configured, name) != 0
+               ? 2
+               : static_cast<int>(!NamesAPrecision(file_name(name)));
   };
   std::map<std::string, int> best;
   for (const std::string& name : set.files) {

@@ -71,7 +71,8 @@ bool IsGeneric(const WeightName& name) {
 }
 
 bool IsCompanion(const WeightName& name) {
-  return name.family.starts_with("adapter_model") || HasTag(name, "mmproj");
+  return name.family.starts_with("adapter_model") ||
+         Lowercase(name.family).find("mmproj") != std::string::npos;
 }
 
 bool HasTag(const WeightName& name, std::string_view tag) {

@@ -23,7 +23,7 @@ fs::path ComponentOf(const sources::Part& part) {
 }
 
 // Without a tag such as ".fp16", which an engine would have to be told, and which may be untrue.
-std::string StemFor(const sources::Part& part) {
+std::string UsualStemFor(const sources::Part& part) {
   fs::path name = part.name;
   if (!part.name.starts_with(part.prefix)) return name.replace_extension().generic_string();
   std::string stem = sources::ParseWeightName(name.filename().string()).family;
@@ -33,6 +33,16 @@ std::string StemFor(const sources::Part& part) {
   const bool special = stem == "diffusion_pytorch_model" || stem == "adapter_model" ||
                        stem == "consolidated" || stem == "open_clip_model";
   return (ComponentOf(part) / (special ? stem : "model")).generic_string();
+}
+
+// Other weights in the folder may have the usual name.
+std::string StemFor(const sources::Part& part, std::span<const SourceFile> side_files) {
+  const std::string usual = UsualStemFor(part);
+  const bool is_taken = std::ranges::any_of(side_files, [&](const SourceFile& side) {
+    const sources::WeightName name = sources::ParseWeightName(side.part.name);
+    return name.family == usual && name.extension == ".safetensors" && side.part.name != part.index;
+  });
+  return is_taken ? sources::ParseWeightName(part.name).family : usual;
 }
 
 std::string_view TorchNameOf(std::string_view dtype) {
@@ -109,12 +119,13 @@ std::vector<SourceFile> NameWeightFiles(const sources::OpenCheckpoint& source,
     const auto others = std::ranges::find_if(
         rest, [&](const SourceFile& file) { return file.part.prefix != first.prefix; });
     const size_t count = others - rest.begin();
+    const std::string stem = StemFor(first, source.checkpoint.side_files);
     for (size_t i = 0; i < count; ++i) {
       const std::string shard = count == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, count);
       files.push_back({{.path = rest[i].part.path,
-                        .name = fmt::format("{}{}.{}", StemFor(first), shard, extension),
+                        .name = fmt::format("{}{}.{}", stem, shard, extension),
                         .prefix = first.prefix,
-                        .index = count == 1 ? "" : StemFor(first) + ".safetensors.index.json"}});
+                        .index = count == 1 ? "" : stem + ".safetensors.index.json"}});
     }
   }
   return files;

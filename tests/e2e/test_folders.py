@@ -303,3 +303,13 @@ def test_a_variant_keeps_the_name_that_a_components_config_gives(daemon, folder)
     daemon.serve(folder / "m", "m", "--dtype", "f16")
     names = {path.stem for path in daemon.path("m").rglob("*.safetensors")}
     assert names == {"new", "diffusion_pytorch_model"}
+
+
+def test_converted_weights_do_not_take_the_name_of_others(daemon, folder):
+    write_model(folder / "m/llm.safetensors", OLD)
+    other = write_model(folder / "m/model.safetensors", NEW).read_bytes()
+    daemon.serve(folder / "m", "m", "--variant", "llm.safetensors", "--dtype", "f32")
+    daemon.ctl("export", "m", folder / "export")
+    assert daemon.digests("m") == digests(OLD)
+    for place in (daemon.path("m"), folder / "export"):
+        assert (place / "model.safetensors").read_bytes() == other

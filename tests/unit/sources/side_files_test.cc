@@ -239,5 +239,37 @@ TEST_F(SideFilesTest, TheConfigOfAComponentOrAModuleNamesItsWeights) {
   }
 }
 
+TEST_F(SideFilesTest, AGgufThatIsNamedKeepsUnrelatedOnesAndProjectorsOfAnySpelling) {
+  Add({"tts-Q4_K_M.gguf"});
+  AddText({"mmproj_f16.gguf", "tts_mmproj-f16.gguf"});
+  EXPECT_EQ(Chosen(), Names{"tts-Q4_K_M.gguf"});
+  AddText({"tts-Q8_0.gguf", "codec-F16.gguf", "model.safetensors"});
+  ExpectSplit({"mmproj_f16.gguf", "tts_mmproj-f16.gguf", "codec-F16.gguf"},
+              {"tts-Q8_0.gguf", "model.safetensors"}, "tts-Q4_K_M.gguf");
+}
+
+TEST_F(SideFilesTest, ModelsOfOtherNamesInOneFormatAreNoRivals) {
+  const std::string diffusers = "diffusion_pytorch_model.safetensors";
+  Add({"llm.safetensors", "model.safetensors", "encoder_model.safetensors", diffusers});
+  ExpectSplit({"llm.safetensors", "encoder_model.safetensors", diffusers}, {});
+  ExpectSplit({"model.safetensors", "encoder_model.safetensors", diffusers}, {}, "llm.safetensors");
+}
+
+TEST_F(SideFilesTest, APipelineKeepsItsAddOnsHoweverLarge) {
+  AddText({"model_index.json"});
+  Add({"unet/diffusion_pytorch_model.safetensors"});
+  AddText({"ip-adapter.safetensors", "pytorch_lora_weights.safetensors"}, std::string(1000, 'w'));
+  ExpectSplit({"model_index.json", "ip-adapter.safetensors", "pytorch_lora_weights.safetensors"},
+              {});
+}
+
+TEST_F(SideFilesTest, AnOnnxModelKeepsTheGraphsThatItsEngineOpens) {
+  AddText({"model.onnx", "model_q4.onnx", "onnx/vision_encoder.onnx"}, kGraph);
+  ExpectSplit({"onnx/vision_encoder.onnx"}, {"model_q4.onnx"});
+  folder_.Write("genai_config.json", R"({"model": {"decoder": {"filename": "model_q4.onnx"}}})");
+  EXPECT_EQ(Chosen(), Names{"model_q4.onnx"});
+  EXPECT_EQ(Chosen("", "model.onnx"), Names{"model.onnx"});
+}
+
 }  // namespace
 }  // namespace weightd::test
