@@ -104,23 +104,19 @@ Status AddUnparsedIfNoOthers(const Survey& survey, Selection& selection) {
 }
 
 // A Router lists the sub-folders that it routes to under "types", as Asym did in its config.json.
-Status AddModule(const std::string& path, std::string_view variant, Survey& survey,
-                 Selection& selection) {
-  const fs::path folder = selection.folder / path;
-  if (!os::IsFolder(folder)) return {};  // One without settings is not published.
-  if (!path.empty()) TRY(AddComponent(path, Role::kWeightsOptional, variant, survey, selection));
+Result<Names> ListRoutes(const fs::path& folder, const std::string& module) {
+  Names routes;
   for (const char* name : {"router_config.json", "config.json"}) {
-    const Result<boost::json::object> config = ReadJsonObject(folder / name);
+    const Result<boost::json::object> config = ReadJsonObject(folder / module / name);
     const boost::json::value* types = config.ok() ? config->if_contains("types") : nullptr;
     if (types == nullptr || !types->is_object()) continue;
     for (const auto& [route, type] : types->get_object()) {
-      const std::string inner = (fs::path(path) / TRY(CheckedName(route))).generic_string();
-      if (route == "." || !os::IsFolder(selection.folder / inner)) continue;
-      TRY(AddComponent(inner, Role::kWeightsOptional, variant, survey, selection));
+      std::string inner = (fs::path(module) / TRY(CheckedName(route))).generic_string();
+      if (route != "." && os::IsFolder(folder / inner)) routes.push_back(std::move(inner));
     }
     break;
   }
-  return {};
+  return routes;
 }
 
 }  // namespace
@@ -165,19 +161,34 @@ Status AddComponents(std::span<const std::string> names, std::string_view varian
   return {};
 }
 
-Status AddModules(std::string_view variant, Selection& selection) {
-  const fs::path list = selection.folder / "modules.json";
-  if (!os::IsPresent(list)) return {};
+Result<Names> ListModules(const fs::path& folder) {
+  const fs::path list = folder / "modules.json";
+  if (!os::IsPresent(list)) return Names();
   const std::string subject = Printable(list.string());
   const boost::json::value modules = TRY(ReadJson(list).About(subject));
-  if (!modules.is_array()) return Status(formats::Damaged("it lists no modules")).About(subject);
+  if (!modules.is_array())
+    return Result<Names>(formats::Damaged("it lists no modules")).About(subject);
   std::set<std::string> paths;
   for (const boost::json::value& module : modules.get_array()) {
     const std::string_view path = TextOf(module, "path");
     paths.insert(path.empty() || path == "." ? "" : TRY(CheckedName(path).About(subject)));
   }
+  Names found;
+  for (const std::string& path : paths) {
+    if (!os::IsFolder(folder / path)) continue;  // One without settings is not published.
+    const Names routes = TRY(ListRoutes(folder, path));
+    if (!path.empty() || routes.empty()) found.push_back(path);
+    found.insert(found.end(), routes.begin(), routes.end());
+  }
+  return found;
+}
+
+Status AddModules(std::span<const std::string> modules, std::string_view variant,
+                  Selection& selection) {
   Survey survey;
-  for (const std::string& path : paths) TRY(AddModule(path, variant, survey, selection));
+  for (const std::string& path : modules) {
+    if (!path.empty()) TRY(AddComponent(path, Role::kWeightsOptional, variant, survey, selection));
+  }
   if (!variant.empty() && !survey.variant_found && !survey.labels.empty()) {
     return NoSuchVariant(selection.folder, variant, survey.labels);
   }

@@ -2,9 +2,11 @@
 // The tensors of each are named after its folder.
 #pragma once
 
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/base/result.h"
 #include "common/sources/selection.h"
@@ -16,7 +18,12 @@ namespace weightd::sources {
 Status AddComponents(std::span<const std::string> names, std::string_view variant,
                      Selection& selection);
 
-// Adds the modules that modules.json lists, if there is one, and those that they route to.
-Status AddModules(std::string_view variant, Selection& selection);
+// The folders of the modules that modules.json lists, if there is one, and of those that they route
+// to. An empty name is `folder` itself, unless that only routes.
+Result<std::vector<std::string>> ListModules(const std::filesystem::path& folder);
+
+// Adds the weights of those `modules` that lie in sub-folders.
+Status AddModules(std::span<const std::string> modules, std::string_view variant,
+                  Selection& selection);
 
 }  // namespace weightd::sources

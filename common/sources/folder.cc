@@ -9,6 +9,7 @@
 #include "common/sources/components.h"
 #include "common/sources/downloads.h"
 #include "common/sources/model_name.h"
+#include "common/sources/rivals.h"
 #include "common/sources/unparsed.h"
 
 namespace weightd::sources {
@@ -26,6 +27,7 @@ Result<Names> List(const fs::path& folder) {
 struct SubFolder {
   std::string name;
   Sets models;  // Companions are left out.
+  bool is_checkpoint = false;
 };
 
 std::vector<SubFolder> FindSubFolders(const fs::path& folder, const Names& names) {
@@ -36,15 +38,19 @@ std::vector<SubFolder> FindSubFolders(const fs::path& folder, const Names& names
     if (!inside.ok()) continue;
     Sets models = FindModelsByName(folder / name, *inside);
     std::erase_if(models, [](const WeightSet& set) { return IsCompanion(set.name); });
-    if (!models.empty()) found.push_back({name, std::move(models)});
+    const auto is_state = [](const std::string& file) {
+      return IsTrainerState(ParseWeightName(file));
+    };
+    const bool is_checkpoint = IsTrainerCheckpoint(name) || std::ranges::any_of(*inside, is_state);
+    if (!models.empty()) found.push_back({name, std::move(models), is_checkpoint});
   }
   return found;
 }
 
 Names PathsOf(const std::vector<SubFolder>& sub_folders) {
   Names paths;
-  for (const auto& [name, models] : sub_folders) {
-    for (const WeightSet& set : models) paths.push_back(name + "/" + set.label);
+  for (const SubFolder& sub : sub_folders) {
+    for (const WeightSet& set : sub.models) paths.push_back(sub.name + "/" + set.label);
   }
   return paths;
 }
@@ -70,7 +76,7 @@ Status AddFromSubFolder(const std::vector<SubFolder>& matches, Selection& select
                 "{}: the variant fits several models: {}; give --variant one of those",
                 Printable(selection.folder.string()), ListOf(PathsOf(matches), 40));
   }
-  const auto& [name, models] = matches.front();
+  const auto& [name, models, is_checkpoint] = matches.front();
   selection = {.folder = selection.folder / name,
                .default_name = selection.default_name,
                .is_whole_folder = true};
@@ -79,8 +85,12 @@ Status AddFromSubFolder(const std::vector<SubFolder>& matches, Selection& select
 }
 
 // A companion may be all that its folder is for, but not when there are signs of a model.
-Status RequireNoOtherModel(const WeightSet& companion, const Names& names,
-                           const std::vector<SubFolder>& sub_folders) {
+Status RequireNoOtherModel(const WeightSet& companion, const Names& names, const Names& modules,
+                           std::vector<SubFolder> sub_folders) {
+  // These belong to the companion: its earlier states, and the layers that follow it.
+  std::erase_if(sub_folders, [&](const SubFolder& sub) {
+    return sub.is_checkpoint || std::ranges::count(modules, sub.name) != 0;
+  });
   if (!sub_folders.empty()) {
     return Fail(Code::kInvalid,
                 "{} only accompanies a model, and its sub-folders hold {}; pick one of these files "
@@ -116,11 +126,32 @@ Status AddModelOfAnotherKind(const Names& names, std::string_view variant, bool 
   return {};
 }
 
+// Such as "voices.safetensors" beside "model.onnx".
+bool AccompanyAnotherKind(const Sets& sets, const fs::path& folder, const Names& names) {
+  const auto may_be_a_model = [](const WeightSet& set) {
+    return IsGeneric(set.name) || IsWholeModel(set.label) || set.name.family.ends_with("_model") ||
+           set.name.shard || !set.index.empty() || set.name.extension == ".gguf";
+  };
+  return std::ranges::none_of(sets, may_be_a_model) &&
+         std::ranges::any_of(FindUnparsed(folder, "", names), [](const UnparsedSet& set) {
+           return std::ranges::any_of(set.files, IsWholeModel);
+         });
+}
+
 Status AddModel(const Names& names, std::string_view variant, Selection& selection) {
   const fs::path folder = selection.folder;
   Sets sets = FindModels(folder, names);
   const Names all = Labels(sets);
-  if (!variant.empty() && !PreferVariant(folder, variant, sets)) sets.clear();
+  if (variant.empty() ? AccompanyAnotherKind(sets, folder, names)
+                      : !PreferVariant(folder, variant, sets))
+    sets.clear();
+
+  // A list that cannot be read matters only if there is nothing else.
+  const Result<Names> listed = ListModules(folder);
+  const Names modules = listed.ok() ? *listed : Names();
+  const bool top_is_no_module = std::ranges::count(modules, "") == 0;
+  if (top_is_no_module && variant.empty()) TRY(AddModules(modules, variant, selection));
+  if (!selection.weights.empty()) return {};
 
   const bool settled = std::ranges::any_of(sets, [&](const WeightSet& set) {
     return !IsCompanion(set.name) || IsCompanion(ParseWeightName(variant));
@@ -133,13 +164,16 @@ Status AddModel(const Names& names, std::string_view variant, Selection& selecti
     }
     if (sets.empty()) {
       TRY(AddModelOfAnotherKind(names, variant, !all.empty(), selection));
-      if (all.empty() && selection.weights.empty()) TRY(AddModules(variant, selection));
+      if (selection.weights.empty() && all.empty() && !listed.ok()) return listed.error();
+      if (selection.weights.empty() && (all.empty() || top_is_no_module))
+        TRY(AddModules(modules, variant, selection));
       if (!selection.weights.empty()) return {};
       Names known = PathsOf(sub_folders);
       known.insert(known.begin(), all.begin(), all.end());
       return variant.empty() || known.empty() ? Status() : NoSuchVariant(folder, variant, known);
     }
-    TRY(RequireNoOtherModel(sets.front(), names, sub_folders).About(Printable(folder.string())));
+    TRY(RequireNoOtherModel(sets.front(), names, modules, sub_folders)
+            .About(Printable(folder.string())));
   }
   return AddSet({}, TRY(Choose(folder, sets, all, selection.notes)), selection);
 }

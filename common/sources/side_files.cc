@@ -24,22 +24,13 @@ bool MatchesAny(std::span<const char* const> globs, std::string_view name) {
   return std::ranges::any_of(globs, [&](const char* glob) { return MatchesGlob(glob, name); });
 }
 
-bool IsNumbered(std::string_view name, std::string_view stem) {
-  return name.starts_with(stem) && ParseNumber(name.substr(stem.size()));
-}
-
 // Empty if the name alone does not say.
 std::string_view WhyLeftOutByName(const std::string& name) {
-  constexpr std::array kCheckpoints = {"checkpoint-last", "checkpoint-best", "last-checkpoint",
-                                       "tmp-checkpoint-*"};
   constexpr std::array kLogs = {"*.log", "events.out.tfevents.*", "wandb", "lightning_logs"};
   constexpr std::array kState = {"trainer_state.json", "*_optim_states.pt", "random_states*.pkl"};
   if (name.starts_with('.')) return "a dot file";
   if (IsUnfinished(name)) return "an unfinished download";
-  if (MatchesAny(kCheckpoints, name) || IsNumbered(name, "checkpoint-") ||
-      IsNumbered(name, "checkpoint_") || IsNumbered(name, "global_step")) {
-    return "a trainer's checkpoint";
-  }
+  if (IsTrainerCheckpoint(name)) return "a trainer's checkpoint";
   if (MatchesAny(kLogs, name)) return "a trainer's log";
   const WeightName parsed = ParseWeightName(name);
   const bool is_state = MatchesAny(kState, name) || IsNumbered(name, "optimizer_") ||

@@ -95,6 +95,17 @@ bool IsTrainerState(const WeightName& name) {
   });
 }
 
+bool IsTrainerCheckpoint(std::string_view name) {
+  constexpr std::array kNames = {"checkpoint-last", "checkpoint-best", "last-checkpoint"};
+  return std::ranges::count(kNames, name) != 0 || name.starts_with("tmp-checkpoint-") ||
+         IsNumbered(name, "checkpoint-") || IsNumbered(name, "checkpoint_") ||
+         IsNumbered(name, "global_step");
+}
+
+bool IsNumbered(std::string_view name, std::string_view stem) {
+  return name.starts_with(stem) && ParseNumber(name.substr(stem.size()));
+}
+
 std::optional<std::string> WithoutRank(const WeightName& name) {
   std::string shape;
   for (const char c : Lowercase(name.family)) {

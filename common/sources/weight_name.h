@@ -44,6 +44,12 @@ bool HasTag(const WeightName& name, std::string_view tag);
 // Optimizer state and the like, which trainers save beside the weights in the same formats.
 bool IsTrainerState(const WeightName& name);
 
+// A folder of that name, such as "checkpoint-500".
+bool IsTrainerCheckpoint(std::string_view name);
+
+// Such as "global_step500" for the stem "global_step".
+bool IsNumbered(std::string_view name, std::string_view stem);
+
 // The same for the files of all ranks of one parallel model, such as "model-rank-0-part-1" or
 // "consolidated.03". Nothing for a name that says no rank.
 std::optional<std::string> WithoutRank(const WeightName& name);

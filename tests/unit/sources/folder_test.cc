@@ -153,5 +153,23 @@ TEST_F(FolderTest, WeightsInSubFoldersNeedNoDownload) {
   EXPECT_THAT(OpenHub().error().message, Not(HasSubstr("hf download")));
 }
 
+TEST_F(FolderTest, AnAdapterLoadsBesideWholeCheckpointsAndItsModules) {
+  Add({"adapter_model.safetensors", "checkpoint-5/pytorch_model_fsdp.bin",
+       "step-9/model.safetensors", "step-9/optimizer.pt", "2_Dense/model.safetensors"});
+  folder_.Write("modules.json", R"([{"path": ""}, {"path": "2_Dense"}])");
+  EXPECT_EQ(Chosen(), Names{"adapter_model.safetensors"});
+  EXPECT_EQ(Chosen("", "checkpoint-5"), Names{"pytorch_model_fsdp.bin"});
+}
+
+TEST_F(FolderTest, AHeadDoesNotWinOverModulesOrAGraph) {
+  Add({"st/head.safetensors", "st/0_Transformer/model.safetensors", "onnx/voices.safetensors"});
+  folder_.Write("st/modules.json", R"([{"path": "0_Transformer"}])");
+  EXPECT_EQ(Chosen("st"), Names{"0_Transformer/model.safetensors"});
+  EXPECT_EQ(Chosen("st", "head.safetensors"), Names{"head.safetensors"});
+  folder_.Write("onnx/model.onnx", "\x08\x09");
+  EXPECT_EQ(Chosen("onnx"), Names{"model.onnx"});
+  EXPECT_EQ(NamesOf(Must(Open("onnx")).side_files), Names{"voices.safetensors"});
+}
+
 }  // namespace
 }  // namespace weightd::test
