@@ -139,7 +139,11 @@ Result<SideFiles> SideFilesOfCopy(const weightd_model* model) {
   }
   std::error_code error;
   fs::path folder = weightd_model_path(model);
-  if (!fs::is_directory(folder, error)) folder = folder.parent_path();
+  if (!fs::is_directory(folder, error)) {  // Then it is the first file, perhaps in a sub-folder.
+    const fs::path name = weightd_file_at(model, 0)->name;
+    for (auto steps = std::distance(name.begin(), name.end()); steps > 0; --steps)
+      folder = folder.parent_path();
+  }
   folder = TRY(os::RealPath(folder).About(Quoted(folder.string())));  // The link may move on.
   SideFiles parts;
   for (fs::recursive_directory_iterator entry(folder, error);

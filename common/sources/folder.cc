@@ -69,7 +69,20 @@ std::vector<SubFolder> MatchSubFolders(const fs::path& folder, std::string_view 
   return matches;
 }
 
-// The sub-folder becomes the model's folder, so its files and tensors keep their plain names.
+// An engine that is given a folder opens nothing above it, so `sub` becomes the model's folder.
+Status Enter(const fs::path& sub, Selection& selection) {
+  for (const fs::path& step : sub) {
+    for (const std::string& name : TRY(List(selection.folder))) {
+      if (name != step)
+        selection.outside.push_back(name + (os::IsFolder(selection.folder / name) ? "/" : ""));
+    }
+    for (std::string& name : selection.outside) name.insert(0, "../");
+    selection.folder /= step;
+  }
+  return {};
+}
+
+// The tensors keep their plain names.
 Status AddFromSubFolder(const std::vector<SubFolder>& matches, Selection& selection) {
   if (matches.size() > 1) {
     return Fail(Code::kInvalid,
@@ -77,11 +90,16 @@ Status AddFromSubFolder(const std::vector<SubFolder>& matches, Selection& select
                 Printable(selection.folder.string()), ListOf(PathsOf(matches), 40));
   }
   const auto& [name, models, is_checkpoint] = matches.front();
-  selection = {.folder = selection.folder / name,
-               .default_name = selection.default_name,
-               .is_whole_folder = true};
-  return AddSet({}, TRY(Choose(selection.folder, models, Labels(models), selection.notes)),
-                selection);
+  const WeightSet set =
+      TRY(Choose(selection.folder / name, models, Labels(models), selection.notes));
+  if (set.name.extension != ".gguf") {
+    TRY(Enter(name, selection));
+    return AddSet({}, set, selection);
+  }
+  // A GGUF is opened as a file, along with what all quantisations share at the top.
+  TRY(AddSet(name, set, selection));
+  for (Part& part : selection.weights) part.prefix.clear();
+  return {};
 }
 
 // A companion may be all that its folder is for, but not when there are signs of a model.
@@ -126,6 +144,28 @@ Status AddModelOfAnotherKind(const Names& names, std::string_view variant, bool 
   return {};
 }
 
+// In a sub-folder of any name and depth, if `variant` is its path or that of a file in it.
+Status AddSubFolderOfAnotherKind(const Names& names, std::string_view variant,
+                                 Selection& selection) {
+  const Result<std::string> checked = CheckedName(variant);
+  if (!checked.ok()) return {};
+  const auto alike = std::ranges::find(names, Lowercase(*checked),
+                                       [](const std::string& name) { return Lowercase(name); });
+  const fs::path path =
+      os::IsPresent(selection.folder / *checked) || alike == names.end() ? *checked : *alike;
+  const bool is_folder = path.has_filename() && os::IsFolder(selection.folder / path);
+  const fs::path sub = is_folder ? path : path.parent_path();
+  const std::string file = is_folder ? "" : path.filename().string();
+  const Result<Names> inside = os::ListFolder(selection.folder / sub);
+  if (sub.empty() || sub == "." || !inside.ok()) return {};
+  for (UnparsedSet& set : FindUnparsed(selection.folder / sub, "", *inside)) {
+    if (!PreferUnparsedVariant(file, set) && !file.empty()) continue;
+    TRY(Enter(sub, selection));
+    return AddUnparsed(set, selection);
+  }
+  return {};
+}
+
 // Such as "voices.safetensors" beside "model.onnx".
 bool AccompanyAnotherKind(const Sets& sets, const fs::path& folder, const Names& names) {
   const auto may_be_a_model = [](const WeightSet& set) {
@@ -164,6 +204,7 @@ Status AddModel(const Names& names, std::string_view variant, Selection& selecti
     }
     if (sets.empty()) {
       TRY(AddModelOfAnotherKind(names, variant, !all.empty(), selection));
+      if (selection.weights.empty()) TRY(AddSubFolderOfAnotherKind(names, variant, selection));
       if (selection.weights.empty() && all.empty() && !listed.ok()) return listed.error();
       if (selection.weights.empty() && (all.empty() || top_is_no_module))
         TRY(AddModules(modules, variant, selection));
@@ -180,9 +221,8 @@ Status AddModel(const Names& names, std::string_view variant, Selection& selecti
 
 bool HoldsWeights(const fs::path& folder) {
   const Result<std::vector<std::string>> names = os::ListFolder(folder);
-  return names.ok() && std::ranges::any_of(*names, [](const std::string& name) {
-           return HasWeightExtension(ParseWeightName(name));
-         });
+  return names.ok() &&
+         std::ranges::any_of(*names, [](const std::string& name) { return MayHoldWeights(name); });
 }
 
 Error ExplainFolderWithoutWeights(const fs::path& folder, std::span<const std::string> names) {

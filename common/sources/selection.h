@@ -43,6 +43,7 @@ struct Selection {
   bool alone = false;             // One file, which may go by any name.
   bool is_whole_folder = false;   // The source named the folder, and so all that is in it.
   bool is_pipeline = false;
+  std::vector<std::string> outside;  // What lies around a sub-folder that --variant picked.
   // The prefixes of the weights that an engine finds only under these very names.
   std::set<std::string> named_by_config;
 };

@@ -81,6 +81,8 @@ class FolderWalk {
     chosen_.insert(indexes.begin(), indexes.end());
     for (const std::string& index : indexes) TRY(AddFile(index, true));
     if (selection_.is_whole_folder) TRY(AddFolder(""));
+    for (const std::string& name : selection_.outside)
+      TRY(Leave(name, "outside the sub-folder that --variant picked"));
     return std::move(found_);
   }
 

@@ -313,3 +313,18 @@ def test_converted_weights_do_not_take_the_name_of_others(daemon, folder):
     assert daemon.digests("m") == digests(OLD)
     for place in (daemon.path("m"), folder / "export"):
         assert (place / "model.safetensors").read_bytes() == other
+
+
+def test_a_quantisation_in_a_sub_folder_is_served_with_its_projector(daemon, folder, backing):
+    def gguf(name):
+        head = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 1) + name + struct.pack("<IQIQ", 1, 8, 0, 0)
+        return head.ljust(64, b"\0") + bytes(32)
+
+    shared = {"mmproj-F16.gguf": gguf(b"p"), "template": b"x"}
+    write_files(folder / "m", shared | {f"{q}/m-{q}.gguf": gguf(b"w") for q in ("Q4_0", "Q8_0")})
+    daemon.serve(folder / "m", "m", "--variant", "Q4_0", "--backing", backing)
+    daemon.ctl("export", "m", folder / "export")
+    assert [each.name for each in daemon.tensors("m")] == ["w"]
+    assert daemon.path("m").read_bytes() == gguf(b"w")
+    assert (daemon.path("m").parents[1] / "mmproj-F16.gguf").read_bytes() == gguf(b"p")
+    assert side_files(folder / "export") == shared

@@ -77,7 +77,7 @@ TEST_F(FolderTest, ACompanionDoesNotStandInForAnUnfinishedModel) {
 TEST_F(FolderTest, ACompanionDoesNotStandInForAModelInASubFolder) {
   Add({"mmproj-F16.gguf", "F16/m-F16.gguf"});
   EXPECT_THAT(Open(), FailsWith(Code::kInvalid, "'F16/m-F16.gguf'"));
-  EXPECT_EQ(Chosen("", "F16"), Names{"m-F16.gguf"});
+  EXPECT_EQ(Chosen("", "F16"), Names{"F16/m-F16.gguf"});
   EXPECT_EQ(Chosen("", "mmproj"), Names{"mmproj-F16.gguf"});
 }
 

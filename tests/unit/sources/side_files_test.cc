@@ -271,5 +271,34 @@ TEST_F(SideFilesTest, AnOnnxModelKeepsTheGraphsThatItsEngineOpens) {
   EXPECT_EQ(Chosen("", "model.onnx"), Names{"model.onnx"});
 }
 
+TEST_F(SideFilesTest, AQuantisationInASubFolderKeepsWhatIsAtTheTop) {
+  Add({"m-Q4_K_M/m-Q4_K_M.gguf"});
+  const Names held = {"mmproj-F16.gguf", "params", "template"};
+  const Names others = {"Q8_0/m-Q8_0.gguf", "m-Q6_K/m-Q6_K.gguf", "m-Q2_K.gguf"};
+  AddText(held);
+  AddText(others);
+  ExpectSplit(held, others, "Q4_K_M");
+}
+
+TEST_F(SideFilesTest, WhatLiesAroundAPickedSubFolderIsListed) {
+  Add({"small/model.safetensors", "large/model.safetensors"});
+  AddText({"small/config.json", "README.md"});
+  ExpectSplit({"config.json"}, {"../README.md", "../large/"}, "small");
+}
+
+TEST_F(SideFilesTest, AVariantPicksAnotherKindInASubFolderOfAnyName) {
+  AddText({"gpu/int4/model.onnx", "gpu/fp16/model.onnx"}, kGraph);
+  AddText({"FP16/m.xml", "FP16/m.bin"}, R"(<?xml version="1.0"?><net name="m">)");
+  folder_.Write("ct2/model.bin", std::string("\6\0\0\0\x0C\0WhisperSpec\0", 18));
+  Add({"model.safetensors"});
+  EXPECT_EQ(Must(Open("", "fp16")).format, "openvino");
+  EXPECT_EQ(Must(Open("", "ct2")).format, "ctranslate2");
+  for (const char* variant : {"gpu/int4", "gpu/int4/", "gpu/int4/model.onnx"}) {
+    EXPECT_EQ(Must(Open("", variant)).folder, folder_ / "gpu/int4");
+    ExpectSplit({}, {"../fp16/", "../../FP16/", "../../ct2/", "../../model.safetensors"}, variant);
+  }
+  EXPECT_FALSE(Open("ct2", "../FP16").ok());
+}
+
 }  // namespace
 }  // namespace weightd::test
