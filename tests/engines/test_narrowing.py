@@ -41,7 +41,9 @@ def stored_names(cls):
         return {}
     steps = [
         step.reverse_transform()
-        for step in reversed(conversion_mapping.get_model_conversion_mapping(model, add_legacy=False))
+        for step in reversed(
+            conversion_mapping.get_model_conversion_mapping(model, add_legacy=False)
+        )
         if not isinstance(step, core_model_loading.PrefixChange)
     ]
     renamings = [step for step in steps if isinstance(step, core_model_loading.WeightRenaming)]
