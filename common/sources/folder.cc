@@ -199,7 +199,12 @@ Status AddModel(const Names& names, std::string_view variant, Selection& selecti
   if (!settled) {
     const std::vector<SubFolder> sub_folders = FindSubFolders(folder, names);
     if (!variant.empty()) {
-      const std::vector<SubFolder> matches = MatchSubFolders(folder, variant, sub_folders);
+      std::vector<SubFolder> matches = MatchSubFolders(folder, variant, sub_folders);
+      // A tag picks among a module's files, and does not take the module out of its model.
+      std::erase_if(matches, [&](const SubFolder& sub) {
+        return top_is_no_module && std::ranges::count(modules, sub.name) != 0 &&
+               !Lowercase(variant).starts_with(Lowercase(sub.name));
+      });
       if (!matches.empty()) return AddFromSubFolder(matches, selection);
     }
     if (sets.empty()) {

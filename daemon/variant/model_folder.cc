@@ -5,6 +5,7 @@
 #include <boost/json/value.hpp>
 #include <map>
 #include <set>
+#include <span>
 
 #include "common/formats/limits.h"
 #include "common/sources/weight_name.h"
@@ -37,7 +38,7 @@ std::string UsualStemFor(const sources::Part& part) {
 
 // Other weights in the folder may have the usual name.
 std::string StemFor(const sources::Part& part, std::span<const SourceFile> side_files) {
-  const std::string usual = UsualStemFor(part);
+  std::string usual = UsualStemFor(part);
   const bool is_taken = std::ranges::any_of(side_files, [&](const SourceFile& side) {
     const sources::WeightName name = sources::ParseWeightName(side.part.name);
     return name.family == usual && name.extension == ".safetensors" && side.part.name != part.index;

@@ -1,7 +1,6 @@
 // The names and side files by which engines recognise a model.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +15,8 @@ namespace weightd::variant {
 std::string ConfigNameFor(const sources::Part& weights);
 Result<std::string> ReadConfig(const sources::SourceFile& config);
 
-// The files of a variant of `source`, under the names that an engine looks for.
+// One for each of the source's, with no size yet. Unless a config names it, it gets the name that
+// an engine looks for first.
 std::vector<sources::SourceFile> NameWeightFiles(const sources::OpenCheckpoint& source,
                                                  std::string_view extension);
 
