@@ -66,7 +66,7 @@ e2e_tests() {
   python_env
   grpcurl_env
   promtool_env
-  need_packages fish groff-base openssl zsh
+  need_packages bindfs fish fuse3 groff-base openssl zsh
   local workers=$((2 * $(job_count))) # Half of a test's time goes in waiting.
   say "end-to-end tests ($1)"
   WEIGHTD_BUILD_DIR=$root/build/$1 python -B -m pytest "$root/tests/e2e" \

@@ -3,7 +3,7 @@
 #include <exception>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/output.h"
+#include "client/cli/terminal/output.h"
 #include "common/base/duration.h"
 #include "common/base/text.h"
 #include "common/os/process.h"

@@ -113,7 +113,10 @@ Status Conversation::Accept(const DaemonFrame& frame) {
       model_->AddMetadata(DecodeMetadata(frame.body));
       break;
     case Kind::kAttached:
-      return AcceptAttached(DecodeAttached(frame.body));
+      TRY(model_->Finish(DecodeAttached(frame.body)));
+      return alarm_ ? model_->StopAt(*std::exchange(alarm_, {})) : Status();
+    case Kind::kAlarm:
+      return AcceptAlarm();
     case Kind::kPrefetched:
     case Kind::kBuild:
     case Kind::kUpload:
@@ -169,15 +172,10 @@ Status Conversation::AcceptTensors(std::span<const std::string_view> entries) {
   return {};
 }
 
-Status Conversation::AcceptAttached(const Attached& attached) {
-  // A daemon that knows nothing of nodes skips the field, and sends what it has.
-  if (request_.node && attached.node != request_.node) {
-    return Fail(Code::kUnsupported,
-                "the daemon at {} did not send the replica on node {}; it may be older than "
-                "libweightd {}",
-                Quoted(model_->daemon().socket.string()), *request_.node, WEIGHTD_VERSION);
-  }
-  return model_->Finish(attached);
+Status Conversation::AcceptAlarm() {
+  if (files().size() != 1) return Malformed();
+  alarm_ = TRY(files().front().Duplicate());
+  return {};
 }
 
 }  // namespace weightd::client

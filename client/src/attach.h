@@ -54,14 +54,15 @@ class Conversation {
   void Cancel();
   Status AcceptFiles(std::span<const std::string_view> entries);
   Status AcceptTensors(std::span<const std::string_view> entries);
-  Status AcceptAttached(const Attached& attached);
+  Status AcceptAlarm();
 
   const Request request_;
   const uint32_t process_id_;
   std::chrono::steady_clock::time_point start_;
   std::unique_ptr<weightd_model> model_;
   std::unique_ptr<FrameReader> reader_;
-  uint32_t stage_ = 0;  // Of the latest progress.
+  std::optional<os::File> alarm_;  // Until the model's name is known.
+  uint32_t stage_ = 0;             // Of the latest progress.
 };
 
 }  // namespace weightd::client

@@ -84,6 +84,15 @@ Status Attachment::Finish(const Attached& attached) {
   return {};
 }
 
+Status Attachment::StopAt(const os::File& alarm) {
+  std::string line = fmt::format(
+      "weightd: stopping this process: a file of the model {} was overwritten in place, so its "
+      "weights have changed under it; replace files by rename, or load it with --backing copy\n",
+      Quoted(name_));
+  alarm_ = TRY(os::AlarmListener::Start(alarm, std::move(line)).About(Quoted(name_)));
+  return {};
+}
+
 size_t Attachment::SlotOf(std::string_view name) const {
   const size_t mask = slots_.size() - 1;
   size_t slot = std::hash<std::string_view>()(name) & mask;

@@ -11,6 +11,7 @@
 #include "client/src/arena.h"
 #include "client/src/messages.h"
 #include "common/base/result.h"
+#include "common/os/alarm.h"
 #include "common/os/file.h"
 #include "common/os/mapping.h"
 #include "common/os/socket.h"
@@ -28,6 +29,7 @@ class Attachment {
   Status AddTensor(const TensorEntry& entry);
   void AddMetadata(const MetadataEntry& entry);
   Status Finish(const Attached& attached);
+  Status StopAt(const os::File& alarm);
 
   const os::FoundDaemon& daemon() const { return daemon_; }
   const std::string& name() const { return name_; }
@@ -52,6 +54,7 @@ class Attachment {
   // First, so that the lease ends after the mappings. Closing it is all that ever ends it: a
   // shutdown in a forked child would take the parent's lease too.
   os::FoundDaemon daemon_;
+  std::unique_ptr<os::AlarmListener> alarm_;
   std::string name_;
   std::string version_;
   std::string format_;

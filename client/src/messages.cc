@@ -126,6 +126,7 @@ std::string EncodeAttach(const AttachRequest& request) {
     attach.add_packed_uint32(5, request.allowed_cpus.begin(), request.allowed_cpus.end());
     if (request.current_cpu) attach.add_uint32(6, *request.current_cpu);
     if (request.key) attach.add_string(7, *request.key);
+    if (request.stoppable) attach.add_bool(8, true);
   }
   return payload;
 }
@@ -208,7 +209,7 @@ DaemonFrame DecodeFrame(std::string_view payload) {
   DaemonFrame frame;
   for (pbf_reader message = Read(payload); message.next();) {
     if (message.wire_type() == pbf_wire_type::length_delimited &&
-        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kLocked)) {
+        message.tag() <= static_cast<uint32_t>(DaemonFrame::Kind::kAlarm)) {
       frame = {static_cast<DaemonFrame::Kind>(message.tag()), GetView(message)};
     } else {
       message.skip();

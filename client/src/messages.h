@@ -31,6 +31,7 @@ struct AttachRequest {
   std::optional<uint32_t> node;
   std::vector<uint32_t> allowed_cpus;
   std::optional<uint32_t> current_cpu;
+  bool stoppable = false;
 };
 
 struct FileRange {
@@ -67,7 +68,8 @@ struct DaemonFrame {
     kPrefetched,
     kBuild,
     kUpload,
-    kLocked
+    kLocked,
+    kAlarm
   };
   Kind kind = Kind::kUnknown;
   std::string_view body;

@@ -20,7 +20,8 @@ namespace {
 constexpr uint32_t kLoadFlags = WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_PAD_ROWS |
                                 WEIGHTD_ATTACH_REPACK | WEIGHTD_ATTACH_NARROW_ALL;
 constexpr uint32_t kKnownFlags = WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY |
-                                 WEIGHTD_ATTACH_NODE | WEIGHTD_ATTACH_NEAR_GPU | kLoadFlags;
+                                 WEIGHTD_ATTACH_NODE | WEIGHTD_ATTACH_NEAR_GPU |
+                                 WEIGHTD_ATTACH_SURVIVE_OVERWRITE | kLoadFlags;
 // What a struct that was only zeroed is taken to hold: the fields of the first release.
 constexpr size_t kFirstOptionsBytes =
     offsetof(weightd_attach_options, required_count) + sizeof(size_t);
@@ -89,7 +90,8 @@ Result<std::string> MakeFrame(std::string_view model, std::optional<std::string_
                         .narrow_all = (options.flags & WEIGHTD_ATTACH_NARROW_ALL) != 0,
                         .key = std::optional<std::string>(key),
                         .node = WantedNode(options),
-                        .current_cpu = os::CurrentCpu()};
+                        .current_cpu = os::CurrentCpu(),
+                        .stoppable = (options.flags & WEIGHTD_ATTACH_SURVIVE_OVERWRITE) == 0};
   request.allowed_cpus = TRY(CpusToBeNear(options));
   std::string_view source = TextOf(options.source);
   if (!LooksLikeSource(model)) {
@@ -152,7 +154,6 @@ Result<Request> MakeRequest(std::string_view model, const weightd_attach_options
   if ((options.flags & WEIGHTD_ATTACH_COPY_ON_WRITE) != 0)
     request.access = os::Access::kCopyOnWrite;
   request.lazy = (options.flags & WEIGHTD_ATTACH_LAZY) != 0;
-  request.node = WantedNode(options);
   if (options.timeout_ms != 0) request.timeout = std::chrono::milliseconds(options.timeout_ms);
   request.progress = options.progress;
   request.progress_user = options.progress_user;

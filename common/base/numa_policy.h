@@ -14,6 +14,15 @@ namespace weightd {
 
 using NodeId = uint32_t;
 
+// Rows of a matrix that lie on one node.
+struct RowRange {
+  uint64_t first_row = 0;
+  uint64_t row_count = 0;
+  NodeId node = 0;
+
+  bool operator==(const RowRange&) const = default;
+};
+
 // Reads "0,2-3" as {0, 2, 3}: sorted, and with no number twice.
 std::optional<std::vector<uint32_t>> ParseIdList(std::string_view text);
 // The reverse, for a sorted list.

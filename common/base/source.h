@@ -18,6 +18,8 @@ struct Source {
   std::string variant;
   bool raw = false;
   std::vector<std::string> exclude;
+
+  bool operator==(const Source&) const = default;
 };
 
 // No model's name is one of these, so the two can share an argument.

@@ -21,11 +21,16 @@ struct FileIdentity {
   int64_t born_ns = 0;  // Tells a new file from the old one whose inode number it reuses.
   uint64_t bytes = 0;
   int64_t modified_ns = 0;
+  int64_t changed_ns = 0;  // Nobody can set it back, but a chmod or a rename moves it too.
 
   bool SameFile(const FileIdentity& other) const {
     return device == other.device && inode == other.inode && born_ns == other.born_ns;
   }
-  bool operator==(const FileIdentity&) const = default;
+  bool operator==(const FileIdentity& other) const {
+    return SameFile(other) && bytes == other.bytes && modified_ns == other.modified_ns;
+  }
+  // For as long as it stays the same, nothing has been written to the file.
+  uint64_t stamp() const { return bytes + modified_ns + changed_ns; }
 };
 
 enum class Medium : uint8_t { kLocal, kMemory, kRemote };  // Remote includes FUSE.
@@ -70,9 +75,12 @@ class File {
   // Takes `range` out of the page cache, but for pages that some process maps.
   void DropFromCache(Range range) const;
 
-  // Whether any other handle or mapping exists, in any process. Fails unless we own the file.
-  // Windows does not tell, and says no.
+  // Whether any other handle or mapping exists, in any process. These two fail unless we own the
+  // file, and give kUnsupported where its file system's answer cannot be trusted. Windows says no.
   Result<bool> IsOpenElsewhere() const;
+  Result<bool> IsOpenForWriting() const;
+  // How much of it has never been written, as far as its file system tells. Moves the offset.
+  uint64_t HoleBytes() const;
 
   const Handle& handle() const { return handle_; }
 

@@ -22,6 +22,9 @@ class ClaimedFolder {
   // Begins as EnsureOwnFolder. Gives kConflict while another process holds the claim.
   static Result<ClaimedFolder> Claim(const std::filesystem::path& path);
 
+  // If the folder has been removed, makes and claims it anew, and says so.
+  Result<bool> Renew() const;
+
   const std::filesystem::path& path() const { return path_; }
   // For the MemoryFiles that are made in it.
   Result<uint64_t> FreeBytes() const;

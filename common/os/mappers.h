@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/result.h"
+#include "common/os/file.h"
 
 namespace weightd::os {
 
@@ -35,5 +36,8 @@ struct Mappers {
 // Goes by the files' identity, so it sees through links, renames and mount namespaces. Reads none
 // of their content. Leaves out this process, and the one that is `ignored`.
 Result<Mappers> FindMappers(std::span<const std::filesystem::path> files, uint32_t ignored);
+
+// Whether another process maps one of `files`. Fails if that might be one which we cannot see.
+Result<bool> IsMappedElsewhere(std::span<const File* const> files);
 
 }  // namespace weightd::os

@@ -27,6 +27,9 @@ class MemoryFile {
   Status Allocate(Range range);
   std::byte* data() const { return mapping_.data(); }
 
+  // Gives back its pages under a thread that may yet wake and write, which then does no harm.
+  void Abandon() const;
+
   // A read-only handle. This object holds the only writable one, and is of no more use.
   Result<File> Finish();
 

@@ -12,6 +12,8 @@ struct Platform {
 
   // Copies are files in the store: they have paths, and a later daemon can adopt them.
   bool has_memory_files;
+  // A file can be written to while it is mapped.
+  bool overwrites_mapped_files;
   // A page can change its node, and each part of a file can be given a node of its own.
   bool moves_pages;
   // A mapped file can be on huge pages.

@@ -33,6 +33,9 @@ uint64_t OpenFileLimit();
 // Nothing when there is no limit.
 std::optional<uint64_t> LockLimit();
 
+// Gives the system what the heap holds and does not use.
+void ReturnFreeHeap();
+
 // Marks the calling thread as bulk work, which gives way to threads that answer requests.
 void RunInBackground();
 

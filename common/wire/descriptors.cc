@@ -3,13 +3,11 @@
 #include <bit>
 
 #include "common/base/dtype.h"
-#include "common/base/frame.h"
 #include "common/base/text.h"
-#include "weightd/v1/attach.pb.h"
 
 namespace weightd::wire {
 
-void Encode(const formats::Tensor& tensor, v1::Tensor& message) {
+void Encode(const formats::Tensor& tensor, v1::Tensor& message, std::span<const RowRange> rows) {
   constexpr uint64_t kSmallestPage = 4096;
   const std::vector<uint64_t> strides =
       tensor.strides.empty() ? RowMajorStrides(tensor.shape) : tensor.strides;
@@ -23,6 +21,12 @@ void Encode(const formats::Tensor& tensor, v1::Tensor& message) {
   message.set_alignment(1U << std::countr_zero(tensor.range.offset | kSmallestPage));
   message.set_element_bytes(ElementBytes(tensor.dtype));
   if (tensor.scale) message.set_scale(*tensor.scale);
+  for (const RowRange& range : rows) {
+    v1::RowRange& added = *message.add_row_ranges();
+    added.set_first_row(range.first_row);
+    added.set_row_count(range.row_count);
+    added.set_node(range.node);
+  }
 }
 
 v1::File Encode(const sources::SourceFile& file) {
@@ -65,25 +69,46 @@ Source Decode(const v1::Source& message) {
           {message.exclude().begin(), message.exclude().end()}};
 }
 
-std::string EncodeAttachFrames(const sources::Checkpoint& checkpoint, const TensorEncoder& encode) {
-  // Small enough that a client decodes one frame while the next is being sent.
-  constexpr int kTensorsPerFrame = 512;
-  std::string frames;
-  v1::DaemonFrame frame;
-  for (const formats::Tensor& tensor : checkpoint.tensors) {
-    v1::Tensors& batch = *frame.mutable_tensors();
-    encode(tensor, *batch.add_tensors());
-    if (batch.tensors_size() == kTensorsPerFrame || &tensor == &checkpoint.tensors.back()) {
-      frames += Frame(frame.SerializeAsString());
-      batch.Clear();
-    }
+v1::LoadRequest Encode(const LoadRequest& request) {
+  v1::LoadRequest message;
+  *message.mutable_source() = Encode(request.source);
+  message.set_name(request.name);
+  message.set_backing(static_cast<v1::Backing>(request.backing));
+  message.set_verify(request.verify);
+  message.set_priority(request.priority);
+  message.mutable_hot()->Add(request.hot.begin(), request.hot.end());
+  message.set_pin(request.pin);
+  if (request.idle_timeout_seconds) message.set_idle_timeout_seconds(*request.idle_timeout_seconds);
+  message.set_numa(request.numa);
+  message.set_dtype(request.dtype);
+  message.set_pad_rows(request.pad_rows);
+  message.set_repack(request.repack);
+  message.set_narrow_all(request.narrow_all);
+  message.set_no_follow(request.no_follow);
+  return message;
+}
+
+Result<LoadRequest> Decode(const v1::LoadRequest& message) {
+  if (!v1::Backing_IsValid(message.backing())) {
+    return Fail(Code::kUnsupported, "this daemon does not know backing {}; use auto, map or copy",
+                static_cast<int>(message.backing()));
   }
-  for (const auto& [key, value] : checkpoint.metadata) {
-    frame.mutable_metadata()->set_key(key);
-    frame.mutable_metadata()->set_value(value);
-    frames += Frame(frame.SerializeAsString());
-  }
-  return frames;
+  LoadRequest request{.source = Decode(message.source()),
+                      .name = message.name(),
+                      .backing = static_cast<Backing>(message.backing()),
+                      .verify = message.verify(),
+                      .priority = message.priority(),
+                      .hot = {message.hot().begin(), message.hot().end()},
+                      .pin = message.pin(),
+                      .numa = message.numa(),
+                      .dtype = message.dtype(),
+                      .pad_rows = message.pad_rows(),
+                      .repack = message.repack(),
+                      .narrow_all = message.narrow_all(),
+                      .no_follow = message.no_follow()};
+  if (message.has_idle_timeout_seconds())
+    request.idle_timeout_seconds = message.idle_timeout_seconds();
+  return request;
 }
 
 }  // namespace weightd::wire

@@ -1,347 +1,231 @@
+// The daemon's start and end, and what operators ask for.
 #include "daemon/catalog/catalog.h"
+
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <ranges>
 
 #include "common/base/text.h"
-#include "daemon/catalog/report.h"
-#include "daemon/catalog/succession.h"
-#include "daemon/catalog/verification.h"
+#include "common/os/process.h"
+#include "daemon/policy/numa_plan.h"
+#include "daemon/residency/heat_sampler.h"
 
-namespace weightd::catalog {
-namespace {
+namespace weightd::core {
 
-std::string Describe(const os::Peer& peer) {
-  return fmt::format("pid {}, uid {}", peer.process_id, peer.user_id);
+using namespace std::chrono_literals;
+
+Catalog::Catalog(Scheduler& scheduler, memory::Store& store, const memory::Alarms& alarms,
+                 Limits limits)
+    : store_(store),
+      alarms_(alarms),
+      inventory_(scheduler, limits),
+      recording_(inventory_.Subscribe([this](const Event& event) { Record(event); })) {
+  const TaskPtr sampling = scheduler.NewTask();
+  Spawn(sampling, SampleHeat(*sampling, inventory_, locker_, prefetcher_));
+  Spawn(scheduler, this, &Catalog::ReturnFreeHeap);
 }
 
-Error NoLongerHeld(std::string_view version) {
-  return Fail(Code::kNotFound, "the daemon no longer holds version {}; attach the model again",
-              Quoted(version));
+void Catalog::Record(const Event& event) {
+  using enum spdlog::level::level_enum;
+  constexpr auto kKinds =
+      std::to_array<std::pair<const char*, spdlog::level::level_enum>>({{"loading", info},
+                                                                        {"loaded", info},
+                                                                        {"load failed", warn},
+                                                                        {"unloaded", info},
+                                                                        {"attached", debug},
+                                                                        {"detached", debug},
+                                                                        {"evicted", info},
+                                                                        {"source changed", warn},
+                                                                        {"pressure", warn},
+                                                                        {"moved", info}});
+  ++counts_.at(event.kind);
+  const auto& [what, level] = kKinds.at(event.kind - Event::kLoading);
+  if (!spdlog::should_log(level)) return;
+  spdlog::log(level, "{}{}{}{}", what, event.name.empty() ? "" : " " + Quoted(event.name),
+              event.detail.empty() ? "" : ": ", Printable(event.detail));
 }
 
-}  // namespace
+Hold Catalog::Watch(const Inventory::Subscriber& watcher) {
+  for (const auto& [name, model] : inventory_.models())
+    watcher({Event::kPresent, name, model.version_id, model.origin->request.source.location});
+  watcher({Event::kSynced});
+  return inventory_.Subscribe(watcher);
+}
 
-Catalog::Catalog(Scheduler& scheduler, memory::Store& store, Limits limits)
-    : context_{scheduler, store, limits},
-      saver_(context_),
-      keeper_(context_, [this] { budget_.RelievePressure(); }),
-      sampler_(context_, keeper_),
-      prefetcher_(context_, sampler_),
-      budget_(context_, keeper_,
-              [this](const Version& version) { return !loader_.RequestsFor(version).empty(); }),
-      mover_(context_),
-      names_(context_, budget_, loader_, saver_),
-      loader_(context_, budget_, keeper_, mover_, names_),
-      publisher_(context_, loader_),
-      patrol_(context_, budget_, keeper_,
-              [this](const Model& model, Done<std::string> done) {
-                loader_.Refresh(model, std::move(done));
-              }),
-      roster_(context_, loader_, names_),
-      preparer_(context_, loader_, names_, roster_) {}
-
-void Catalog::Open(Inheritance inheritance, const Configuration& configuration,
-                   state::Folder* state, Task on_locked) {
-  if (inheritance.damage) AddNote(*inheritance.damage);
-  const auto begin_loading = [this] {
-    roster_.Begin([this] {
-      context_.ready = true;
-      // Only now, since a wanted model may have a use for a copy that came without a name.
-      for (const auto& version : context_.inventory.versions)
-        names_.ReleaseIfUnused(version, [] {});
-    });
-  };
-  if (inheritance.has_remote_files)
-    context_.scheduler.PostAfter(Roster::kStopWaitingAfter, begin_loading);
-  Succeed(context_, names_, loader_, keeper_, std::move(inheritance),
-          [begin_loading, on_locked = std::move(on_locked)]() mutable {
-            begin_loading();
-            on_locked();
-          });
+void Catalog::Open(state::Inheritance inheritance, const Configuration& configuration,
+                   state::Folder* state, Callback on_locked) {
+  Scheduler& scheduler = inventory_.scheduler();
+  std::vector<SegmentLocker::Adopted> adopted;
+  std::vector<Hold> spared;  // A wanted model may have a use for a copy that came without a name.
+  for (state::Inheritance::Adopted& each : inheritance.versions) {
+    const auto [version, reservation] = inventory_.AddVersion(std::move(each.version));
+    inventory_.Serve(version,
+                     scheduler.Share(version->LaneFor(Lane::kWatch), std::move(each.content)),
+                     std::move(each.arrangement));
+    Inventory::RestoreHeat(version, each.warmth.heat);
+    watcher_.Add(version);
+    spared.push_back(budget_.Spare(version));
+    adopted.push_back({version, std::move(each.warmth.kept), each.huge_pages_measured});
+  }
+  std::vector<std::string> names;
+  // Idle time starts anew, but the order of last use holds.
+  for (auto& [model, is_warm] : std::views::reverse(inheritance.models)) {
+    if (is_warm) model.version = inventory_.FindServing(model.version_id);
+    names.push_back(model.name());
+    inventory_.Bind(std::move(model));
+    linker_.Update(names.back());
+    watcher_.Add(names.back());
+  }
+  scheduler.Offload(Lane::kStore, [&store = store_, names, rubbish = inheritance.rubbish] {
+    store.UnlinkAllBut(names);
+    for (const std::filesystem::path& entry : rubbish) {
+      if (const Status removed = store.Remove(entry); !removed.ok())
+        spdlog::warn("{}", removed.error().message);
+    }
+  });
+  for (Wanted& wanted : inheritance.wanted) inventory_.Want(std::move(wanted));
+  inventory_.SetApplied(std::move(inheritance.applied));
+  locker_.Resume(std::move(adopted));
   if (state != nullptr) saver_.Begin(*state);
   Configure(configuration);
+  Spawn(scheduler, this, &Catalog::Start, std::move(spared), std::move(on_locked));
+}
+
+Async<> Catalog::Start(Task& task, std::vector<Hold> spared, Callback on_locked) {
+  // A load could push out what is not locked yet. But a server may never answer.
+  const Clock::time_point patient_until = task.scheduler().Now() + 5s;
+  const auto is_awaited = [&](const VersionPtr& version) {
+    return version->resuming && version->is_serving() &&
+           (task.scheduler().Now() < patient_until || !version->content->is_remote());
+  };
+  while (std::ranges::any_of(inventory_.versions(), is_awaited))
+    AWAIT(Await(task, inventory_.changed(), 1s));
+  AWAIT(PathLinker::Flush(task));
+  task.scheduler().Post(std::move(on_locked));
+  AWAIT(queue_.Serve(task, [&] {
+    ready_ = true;
+    spared.clear();
+  }));
+  co_return Status();
 }
 
 std::vector<std::string> Catalog::Configure(const Configuration& configuration) {
-  if (std::exchange(context_.limits, configuration.limits) != configuration.limits)
-    keeper_.OnNewLimits();
-  context_.model_roots = configuration.model_roots;
-  context_.setup = configuration.setup;
-  std::vector<std::string> changes = roster_.Configure(configuration.models);
-  budget_.Enforce();
-  saver_.Save();
-  return changes;
+  const bool new_limits = inventory_.limits() != configuration.limits;
+  inventory_.Configure(configuration.limits, configuration.model_roots);
+  if (new_limits) locker_.OnNewLimits();
+  saver_.Mark();
+  return queue_.Configure(configuration.models);
 }
 
-Pulse Catalog::TakePulse() const { return {context_.ready, Summarize(context_)}; }
-
-template <typename T>
-Done<T> Catalog::Saved(Done<T> done) {
-  return [this, done = std::move(done)](Result<T> result) mutable {
-    if (!result.ok()) return done(std::move(result));
-    saver_.Save([done = std::move(done), result = std::move(result)](const Status& saved) mutable {
-      if (saved.ok()) return done(std::move(result));
-      const Note note = ExplainUnsaved(saved.error());
-      done(Fail(Code::kSystem, "that took effect, but {}; {}", note.message, note.remedy));
-    });
-  };
+void Catalog::Close(Callback on_saved) {
+  saver_.SaveLast(std::move(on_saved));
+  inventory_.scheduler().Close();
+  for (const VersionPtr& version : inventory_.versions()) version->job->cancelled = true;
 }
 
-Id Catalog::Load(const v1::LoadRequest& request, Done<std::string> done) {
-  return loader_.Start(request, {}, Loader::Intent::kReplace, std::move(done));
-}
-
-Id Catalog::Prepare(const v1::AttachRequest& request, Done<std::string> done,
-                    const Standing& standing) {
-  return preparer_.Prepare(request, std::move(done), standing);
-}
-
-std::optional<v1::Progress> Catalog::ProgressOf(Id load) const {
-  const auto found = loader_.requests().find(load);
-  if (found == loader_.requests().end()) return std::nullopt;
-  return Loader::ProgressOf(found->second);
-}
-
-void Catalog::Cancel(Id load) {
-  loader_.Fail(load, Fail(Code::kCancelled, "the load was cancelled"));
-}
-
-void Catalog::Unload(std::string_view name, Done<v1::UnloadResponse> done) {
-  names_.Unload(name, Saved(std::move(done)));
-}
-
-void Catalog::Evict(std::string_view name, Done<uint64_t> done) {
-  const Result<Model*> model = context_.inventory.FindModel(name);
-  if (!model.ok()) return done(model.error());
-  if (!(*model)->version) return done(uint64_t{0});
-  budget_.TryToEvict(
-      (*model)->version, true, "by an operator",
-      [subject = "cannot evict " + Quoted(name), done = Saved(std::move(done))](
-          Result<uint64_t> freed) mutable { done(std::move(freed).About(subject)); });
-}
-
-void Catalog::Pin(std::string_view name, bool pin, Done<std::string> done) {
-  const Result<Model*> model = context_.inventory.FindModel(name);
-  if (!model.ok()) return done(model.error());
-  if ((*model)->version && (*model)->version->moving) {
-    return done(
-        Fail(Code::kConflict, "{} is being moved; try again when that has ended", Quoted(name)));
+// The descriptors of a model with many tensors are many small blocks, which malloc would keep.
+Async<> Catalog::ReturnFreeHeap(Task& task) {
+  for (uint64_t seen = 0;;) {
+    while (inventory_.changed().count() == seen) AWAIT(Await(task, inventory_.changed()));
+    seen = inventory_.changed().count();
+    AWAIT(Sleep(task, 3s));
+    AWAIT(Perform(task, Lane::kMemory, os::ReturnFreeHeap));
   }
-  v1::LoadRequest request = (*model)->origin.request;
-  if (request.pin() == pin) return done(request.name());
-  request.set_pin(pin);
-  loader_.Amend(**model, request, Saved(std::move(done)));
 }
 
-Result<Model*> Catalog::FindWarm(std::string_view name) {
-  Model* model = TRY(context_.inventory.FindModel(name));
+Async<std::string> Catalog::Load(Task& task, const LoadRequest& request) {
+  return loader_.Load(task, {Intent::kReplace, std::make_shared<Origin>(Origin{request})});
+}
+
+Async<> Catalog::Settle() {
+  const TaskPtr task = inventory_.scheduler().NewTask();
+  AWAIT_RESULT([[maybe_unused]] const Status linked, PathLinker::Flush(*task));
+  co_return co_await saver_.Flush();
+}
+
+Async<> Catalog::RequireSaved() {
+  saver_.Mark();
+  const Status saved = co_await Settle();
+  if (saved.ok()) co_return Status();
+  const Note note = state::ExplainUnsaved(saved.error());
+  co_return Fail(Code::kSystem, "that took effect, but {}; {}", note.message, note.remedy);
+}
+
+Result<const Model*> Catalog::RequireWarm(std::string_view name) const {
+  const Model* model = TRY(inventory_.RequireModel(name));
   if (model->version) return model;
   return Fail(Code::kConflict, "{} is evicted; `weightctl prefetch` or an attach warms it again",
               Quoted(name));
 }
 
-template <typename T>
-Done<T> Catalog::Reading(std::shared_ptr<Version> version, Done<T> done) {
-  ++version->readers;
-  return [this, version = std::move(version), done = std::move(done)](Result<T> result) mutable {
-    --version->readers;
-    names_.ReleaseIfUnused(version, [] {});
-    done(std::move(result));
+Async<bool> Catalog::Unload(Task& task, std::string name) {
+  const Result<const Model*> model = inventory_.RequireModel(name);
+  const VersionPtr version = model.ok() ? (*model)->version : nullptr;
+  if (!inventory_.Unload(name)) co_return model.error();
+  const auto is_ending = [&](const auto& listed) {
+    return listed.second.name == name && !listed.second.task->status().ok();
   };
+  while (std::ranges::any_of(inventory_.loads(), is_ending))
+    AWAIT(Await(task, inventory_.changed()));
+  if (version) AWAIT(budget_.Reclaim(version));
+  AWAIT(RequireSaved());
+  co_return version && version->is_serving() && version->names.empty();
 }
 
-void Catalog::Verify(std::string_view name, std::shared_ptr<memory::Job> job,
-                     Done<v1::Verification> done) {
-  const Result<Model*> model = FindWarm(name);
-  if (!model.ok()) return done(model.error());
-  context_.scheduler.Run(
-      Lane::kBulk,
-      [content = (*model)->version->content, origin = (*model)->origin, job = std::move(job)] {
-        return catalog::Verify(*content, origin, *job);
-      },
-      Reading((*model)->version, std::move(done)));
+Async<uint64_t> Catalog::Evict(Task& task, std::string name) {
+  CO_LET(const Model* model, inventory_.RequireModel(name));
+  if (!model->version) co_return uint64_t{0};
+  AWAIT_RESULT(Result<uint64_t> freed, budget_.Evict(task, model->version, true, "by an operator"));
+  if (freed.ok()) AWAIT(RequireSaved());
+  co_return std::move(freed).About("cannot evict " + Quoted(name));
 }
 
-Result<Model*> Catalog::FindAtRest(std::string_view name) {
-  Model* model = TRY(context_.inventory.FindModel(name));
-  const bool loading = std::ranges::any_of(loader_.requests(), [&](const auto& pending) {
-    return pending.second.name == name ||
-           (model->version && pending.second.version == model->version);
-  });
-  if (!loading) return model;
-  return Fail(Code::kConflict, "{} is being loaded; try again when that has ended", Quoted(name));
+Async<> Catalog::Pin(Task& task, std::string name, bool pin) {
+  CO_LET(const Model* model, inventory_.RequireModel(name));
+  if (model->origin->request.pin == pin) co_return Status();
+  if (!model->version) {
+    AWAIT(Prepare(task, {name}, {}));
+    CO_LET(model, RequireWarm(name));
+  }
+  if (model->version->busy)
+    co_return Fail(Code::kConflict, "{} is being moved; try again when that has ended",
+                   Quoted(name));
+  AWAIT(loader_.Pin(task, *model, pin));
+  co_return co_await RequireSaved();
 }
 
-void Catalog::Move(std::string_view name, NumaPlan plan, std::shared_ptr<memory::Job> job,
-                   Done<v1::MoveResult> done) {
-  done = Saved(std::move(done));
-  const Result<Model*> model = FindAtRest(name);
-  if (!model.ok()) return done(model.error());
-  const std::shared_ptr<Version> version = (*model)->version;
+Async<Verification> Catalog::Verify(Task& task, std::string name) {
+  CO_LET(const Model* model, RequireWarm(name));
+  const Hold kept = inventory_.Keep(model->version);
+  AWAIT_LET(Verification verification, core::Verify(task, model->version, model->origin));
+  co_return verification;
+}
+
+Async<Moved> Catalog::Move(Task& task, std::string name, NumaPlan plan) {
+  CO_LET(const Model* model, inventory_.RequireModel(name));
+  const VersionPtr version = model->version;
+  for (const auto& [id, load] : inventory_.loads()) {
+    if (load.name != name && (!version || load.version != version)) continue;
+    co_return Fail(Code::kConflict, "{} is being loaded; try again when that has ended",
+                   Quoted(name));
+  }
   const std::string subject = "cannot move " + Quoted(name);
-  if (const Status able = CheckMovable(os::ThisPlatform()).About(subject); !able.ok())
-    return done(able.error());
-  const Status same =
-      RequireSameReplicas(version ? version->numa : (*model)->origin.numa.policy, plan.policy)
-          .About(subject);
-  if (!same.ok()) return done(same.error());
-  // Evicted names of a mapped file too, which would otherwise move it back.
-  auto adopt = [this, plan, version, id = (*model)->version_id] {
-    for (auto& [other_name, other] : context_.inventory.models) {
-      const bool shares =
-          other.version == version || (!other.version && other.backing == v1::BACKING_MAP);
-      if (other.version_id == id && shares) other.origin.Adopt(plan);
-    }
-  };
-  if (!version) {
-    adopt();
-    return done(DescribeIdleMove(plan, *(*model)->checkpoint));
+  CO_TRY(CheckMovable(os::ThisPlatform()).About(subject));
+  CO_TRY(RequireSameReplicas(model->numa().policy, plan.policy).About(subject));
+  std::vector<std::string> names;
+  for (const auto& [other_name, other] : inventory_.models()) {
+    // Evicted names of a mapped file too, which would otherwise move it back.
+    const bool shares =
+        other.version == version || (!other.version && other.origin->backing == Backing::kMap);
+    if (other.version_id == model->version_id && shares) names.push_back(other_name);
   }
-  mover_.Move(version, std::move(plan), std::move(job), std::move(adopt),
-              Reading<v1::MoveResult>(version, [subject, done = std::move(done)](
-                                                   Result<v1::MoveResult> result) mutable {
-                done(std::move(result).About(subject));
-              }));
-}
-
-Result<Snapshot> Catalog::Find(std::string_view name) {
-  const Model& model = *TRY(context_.inventory.FindModel(name));
-  if (!model.version) return Snapshot{model.version_id, model.checkpoint};
-  return Snapshot{model.version_id, model.checkpoint, model.version->content,
-                  model.version->arrangement};
-}
-
-Result<Attachment> Catalog::Attach(std::string_view name, os::Peer peer,
-                                   const v1::AttachRequest& request) {
-  const Model& model = *TRY(FindWarm(name));
-  TRY(RequireVariant(name, model, request));
-  Version& version = *model.version;
-  if (const std::optional<std::string> file = FindOverwritten(*version.content, true)) {
-    patrol_.ReportOverwritten(version, *file);
+  Result<Moved> moved = version ? Moved() : MoveEvicted(inventory_, plan, names);
+  if (version) {
+    AWAIT_RESULT(moved, core::Move(task, inventory_, version, plan, names));
   }
-  if (version.overwritten_file) {
-    return Fail(Code::kBadFile,
-                "{} was overwritten or truncated after {} was loaded; try again in a few seconds, "
-                "and if it is not loaded again by then, see `weightctl status`",
-                *version.overwritten_file, Quoted(name));
-  }
-  const NumaPlan& plan = version.arrangement->plan;
-  const size_t replica = TRY(ChooseReplica(plan, request).About(Quoted(name)));
-  const std::vector<NodeId> homes = plan.Homes();
-  const std::optional<NodeId> node = homes.empty() ? std::nullopt : std::optional(homes[replica]);
-  return Attachment{GrantLease(version, name, peer, node),
-                    std::string(name),
-                    {model.version_id, model.checkpoint, version.content, version.arrangement},
-                    replica * version.content->checkpoint->files.size(),
-                    node,
-                    homes.size() > 1 ? model.replica_paths.at(*node) : model.path};
+  if (moved.ok()) AWAIT(RequireSaved());
+  co_return std::move(moved).About(subject);
 }
 
-Result<Id> Catalog::Renew(const v1::Renew& request, os::Peer peer) {
-  TRY(CheckModelName(request.name()));
-  const std::shared_ptr<Version> version = FindServing(request.version());
-  if (!version) return NoLongerHeld(request.version());
-  return GrantLease(*version, request.name(), peer,
-                    request.has_node() ? std::optional(request.node()) : std::nullopt);
-}
-
-Id Catalog::GrantLease(Version& version, std::string_view name, os::Peer peer,
-                       std::optional<NodeId> node) {
-  version.last_used = context_.scheduler.Now();
-  version.leases[++last_lease_] = {
-      std::string(name), peer, version.last_used,
-      version.arrangement->plan.copy_count() > 1 ? node : std::nullopt};
-  context_.events.Emit(v1::Event::KIND_ATTACHED, name, version.id, Describe(peer));
-  return last_lease_;
-}
-
-void Catalog::Detach(Id lease) {
-  const std::shared_ptr<Version> version = context_.inventory.VersionOfLease(lease);
-  if (!version) return;
-  const Lease ended = std::move(version->leases.extract(lease).mapped());
-  version->last_used = context_.scheduler.Now();
-  context_.events.Emit(v1::Event::KIND_DETACHED, ended.name, version->id, Describe(ended.peer));
-  names_.ReleaseIfUnused(version, [] {});
-}
-
-std::shared_ptr<Version> Catalog::FindServing(std::string_view version) const {
-  // Newest first: an overwritten file that was restored has its old id again.
-  const auto versions = std::views::reverse(context_.inventory.versions);
-  const auto found = std::ranges::find_if(versions, [&](const auto& v) {
-    return v->id == version && v->phase == Version::Phase::kServing;
-  });
-  return found == versions.end() ? nullptr : *found;
-}
-
-Result<v1::Locked> Catalog::FindLocked(const v1::QueryLocked& request) const {
-  const std::shared_ptr<Version> found = FindServing(request.version());
-  if (!found) return NoLongerHeld(request.version());
-  const NumaPlan& plan = found->arrangement->plan;
-  v1::AttachRequest wanted;
-  // An only copy is the client's, wherever it has been moved since.
-  if (plan.copy_count() > 1) wanted.set_node(request.node());
-  const size_t file_count = found->content->checkpoint->files.size();
-  const size_t first_file = TRY(ChooseReplica(plan, wanted)) * file_count;
-  const memory::Image& image = found->content->image();
-  v1::Locked locked;
-  locked.set_in_memory(std::ranges::all_of(
-      image.files(), [](const auto& file) { return file.medium == os::Medium::kMemory; }));
-  for (uint32_t file = 0; file < file_count; ++file) {
-    const auto in_image = static_cast<uint32_t>(first_file + file);
-    for (const Range range : image.LockedRanges(in_image)) {
-      v1::FileRange& entry = *locked.add_ranges();
-      entry.set_file(file);
-      entry.set_offset(range.offset);
-      entry.set_bytes(range.bytes);
-    }
-  }
-  return locked;
-}
-
-void Catalog::Hint(std::string_view version, std::vector<memory::Extent> extents) {
-  if (const std::shared_ptr<Version> found = FindServing(version))
-    prefetcher_.Hint(found, std::move(extents));
-}
-
-void Catalog::Prefetch(std::string_view version, std::vector<memory::Extent> extents,
-                       std::shared_ptr<const memory::Job> job, Done<uint64_t> done) {
-  const std::shared_ptr<Version> found = FindServing(version);
-  if (!found) return done(NoLongerHeld(version));
-  prefetcher_.Fetch(found, std::move(extents), std::move(job), Reading(found, std::move(done)));
-}
-
-void Catalog::Report(std::string_view name, Done<v1::GetStatusResponse> done) {
-  Result<StatusDraft> draft = DraftStatus(context_, keeper_, loader_, name);
-  if (!draft.ok()) return done(draft.error());
-  context_.scheduler.Run(
-      Lane::kQuery, [draft = *std::move(draft)]() mutable { return CompleteStatus(draft); },
-      std::move(done));
-}
-
-v1::ListSegmentsResponse Catalog::DescribeSegments(std::string_view version, size_t first,
-                                                   size_t count) const {
-  v1::ListSegmentsResponse page;
-  const std::shared_ptr<Version> found = FindServing(version);
-  for (size_t i = first; found && i < found->segments.size() && i - first < count; ++i) {
-    *page.add_segments() = DescribeSegment(*found, i, keeper_);
-  }
-  return page;
-}
-
-Id Catalog::Watch(const Events::Watcher& watcher) {
-  for (const auto& [name, model] : context_.inventory.models) {
-    watcher(Events::Make(v1::Event::KIND_PRESENT, name, model.version_id,
-                         model.origin.request.source().location()));
-  }
-  watcher(Events::Make(v1::Event::KIND_SYNCED, {}));
-  return context_.events.Add(watcher);
-}
-
-void Catalog::Close() {
-  roster_.End();
-  loader_.Close();
-  for (const auto& version : context_.inventory.versions) version->job->cancelled = true;
-}
-
-}  // namespace weightd::catalog
+}  // namespace weightd::core

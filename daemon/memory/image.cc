@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/os/mappers.h"
 #include "common/os/page_table.h"
 
 namespace weightd::memory {
@@ -59,11 +60,15 @@ void Image::Release(size_t segment) {
   if (files_[file].residency_visible) MappingOf(segment).Forget(range);
 }
 
-void Image::Discard() {
+void Image::Unlock() {
   for (std::atomic<State>& state : states_) state = State::kCold;
+  for (const MappedFile& mapped : files_) mapped.mapping.Unlock({0, mapped.mapping.size()});
+}
+
+void Image::Discard() {
+  Unlock();
   for (const MappedFile& mapped : files_) {
     const Range whole{0, mapped.mapping.size()};
-    mapped.mapping.Unlock(whole);
     mapped.mapping.Forget(whole);
     mapped.file.DropFromCache({0, RoundUp(whole.bytes, os::kHugePageBytes)});
   }
@@ -126,10 +131,13 @@ Result<os::File> Image::Share(size_t file) const {
 }
 
 Result<bool> Image::IsOpenElsewhere() const {
+  std::vector<const os::File*> untold;
   for (const MappedFile& mapped : files_) {
-    if (TRY(mapped.file.IsOpenElsewhere())) return true;
+    const Result<bool> open = mapped.file.IsOpenElsewhere();
+    if (open.ok() ? *open : open.error().code != Code::kUnsupported) return open;
+    if (!open.ok()) untold.push_back(&mapped.file);
   }
-  return false;
+  return untold.empty() ? Result<bool>(false) : os::IsMappedElsewhere(untold);
 }
 
 }  // namespace weightd::memory

@@ -45,6 +45,8 @@ class Image {
   void Hold(size_t segment);
   // Leaves the segment to the page cache.
   void Release(size_t segment);
+  // Of all of it. Never waits for a drive.
+  void Unlock();
   // Releases all of it, and takes out of the page cache what no other process maps.
   void Discard();
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <stop_token>
 
 #include "common/base/result.h"
 
@@ -17,6 +18,8 @@ struct Job {
   std::atomic<uint64_t> stored_bytes = 0;
   std::atomic<uint64_t> allocated_bytes = 0;
   std::atomic<bool> cancelled = false;
+  // For work that is cancelled but stuck. It registers how to give back its memory from outside.
+  std::stop_source abandoned;
 };
 
 // A page fault keeps only 4 MiB in flight and hardly uses a core, so it takes many to fill a

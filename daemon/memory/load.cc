@@ -72,6 +72,7 @@ Result<Resident> LoadMapped(const LoadOrder& order, const sources::OpenCheckpoin
   Image& image = *resident.image;
   image.set_placement(order.placement);
   TRY(RequireRoomToWarm(image, segments).About(PathOf(described.front())));
+  const std::stop_callback give_back(order.job.abandoned.get_token(), [&] { image.Unlock(); });
   HugeWarmer warmer(image);
   RoomGate gate(order.floor_bytes);
   std::mutex mutex;
@@ -90,7 +91,9 @@ Result<Resident> LoadMapped(const LoadOrder& order, const sources::OpenCheckpoin
     const bool left_for_later = !warmed.ok() && warmed.error().code == Code::kNoRoom;
     return left_for_later ? Status() : std::move(warmed).About(PathOf(described[extent.file]));
   }));
+  Result<Fingerprints> fingerprints = Fingerprint(image, described.size());
   TRY(RequireUnchanged(described, source.files));
+  resident.fingerprints = TRY(std::move(fingerprints).About(PathOf(described.front())));
   if (const std::optional<uint64_t> small = MeasureHugePages(resident)) {
     resident.notes.push_back(warmer.ExplainSmallPages(*small));
   }

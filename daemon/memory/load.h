@@ -11,6 +11,7 @@
 #include "common/base/note.h"
 #include "common/base/result.h"
 #include "common/sources/checkpoint.h"
+#include "daemon/memory/fingerprint.h"
 #include "daemon/memory/image.h"
 #include "daemon/memory/job.h"
 #include "daemon/memory/store.h"
@@ -24,7 +25,8 @@ struct Resident {
   bool gets_huge_pages = true;  // Until warming shows otherwise.
   bool path_gets_huge_pages = false;
   std::vector<size_t> kept;  // The segments that were warmed, and locked if that was allowed.
-  std::vector<Note> notes;   // What was not to be had, and how to get it.
+  Fingerprints fingerprints;
+  std::vector<Note> notes;  // What was not to be had, and how to get it.
 };
 
 struct LoadOrder {

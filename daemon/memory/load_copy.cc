@@ -87,11 +87,18 @@ Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& f
     order_.job.stored_bytes += identity.bytes;
     if (!copies[i]->small_pages_because()) order_.job.allocated_bytes += identity.bytes;
   }
-  TRY(ForEachInParallel(layout_.segments().size(), threads, order_.job, [&](size_t i) -> Status {
-    const Extent extent = layout_.segments()[i];
-    return gate_.Pass(extent.range.bytes,
-                      [&] { return FillSegment(*copies[extent.file], extent, first_file, read); });
-  }));
+  {
+    const std::stop_callback give_back(order_.job.abandoned.get_token(), [&] {
+      for (const auto& copy : copies) copy->Abandon();
+    });
+    TRY(ForEachInParallel(layout_.segments().size(), threads, order_.job, [&](size_t i) -> Status {
+      const Extent extent = layout_.segments()[i];
+      return gate_.Pass(extent.range.bytes, [&] {
+        return FillSegment(*copies[extent.file], extent, first_file, read);
+      });
+    }));
+  }
+  if (order_.job.cancelled) return Fail(Code::kCancelled, "cancelled");
 
   std::vector<os::File> files(copies.size());
   for (size_t i = 0; i < copies.size(); ++i) {
@@ -178,6 +185,8 @@ Result<Resident> LoadCopy(const LoadOrder& order, Supply& supply, std::string_vi
                           SettleSegment(image, segment);
                           return {};
                         }));
+  resident.fingerprints = TRY(Fingerprint(image, checkpoint.files.size())
+                                  .About(PathOf(checkpoint.files.front()) + ": its copy"));
   TRY(WriteRecord(store.RecordOf(resident.entry->path()), record)
           .About(PathOf(checkpoint.files.front()) + ": its copy's record"));
   TRY(resident.entry->Commit());
@@ -202,6 +211,22 @@ Result<std::unique_ptr<Image>> MapCopy(const std::filesystem::path& entry,
     }
   }
   return Image::Map(std::move(files), LayoutOf(checkpoint.files, placement.copy_count()));
+}
+
+bool IsInStore(const Resident& copy, const sources::Checkpoint& checkpoint) {
+  const std::shared_ptr<const Placement> held = copy.image->placement();
+  const Placement& placement = *held;
+  const size_t count = checkpoint.files.size() + checkpoint.side_files.size();
+  for (size_t i = 0; i < placement.copy_count() && os::ThisPlatform().has_memory_files; ++i) {
+    const auto first_file = static_cast<uint32_t>(i * checkpoint.files.size());
+    const std::filesystem::path folder = FolderOf(first_file, copy.entry->path(), placement);
+    for (size_t file = 0; file < count; ++file) {
+      const Result<os::FileIdentity> there =
+          os::IdentityAt(folder / checkpoint.FileAt(file).part.name);
+      if (!there.ok() && there.error().code == Code::kNotFound) return false;
+    }
+  }
+  return true;
 }
 
 uint64_t BytesOfCopy(const sources::Checkpoint& checkpoint, size_t copy_count) {

@@ -17,6 +17,9 @@ Result<std::unique_ptr<Image>> MapCopy(const std::filesystem::path& entry,
                                        const sources::Checkpoint& checkpoint,
                                        const Placement& placement);
 
+// Whether all of a copy's files are still in its entry. Those of a login session's /dev/shm may go.
+bool IsInStore(const Resident& copy, const sources::Checkpoint& checkpoint);
+
 // What a copy takes of the budget.
 uint64_t BytesOfCopy(const sources::Checkpoint& checkpoint, size_t copy_count);
 

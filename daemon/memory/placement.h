@@ -16,14 +16,6 @@ namespace weightd::memory {
 
 using BytesByNode = std::map<NodeId, uint64_t>;
 
-struct RowRange {
-  uint64_t first_row = 0;
-  uint64_t row_count = 0;
-  NodeId node = 0;
-
-  bool operator==(const RowRange&) const = default;
-};
-
 // Nodes change only at multiples of 2 MiB in a file, so that no huge page is broken up. Files are
 // numbered as in an Image: those of each replica follow those of the one before.
 class Placement {

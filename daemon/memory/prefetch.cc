@@ -77,7 +77,7 @@ Status ReadBlocks(const Image& image, std::span<const Extent> blocks, const Job&
 
 }  // namespace
 
-Result<uint64_t> Prefetch(const Image& image, std::span<const Piece> pieces, const Job& job) {
+Result<uint64_t> Prefetch(const Image& image, std::span<const Piece> pieces, Job& job) {
   uint64_t cold_bytes = 0;
   std::vector<Extent> cold;
   for (const auto& [segment, extent] : pieces) {
@@ -91,6 +91,7 @@ Result<uint64_t> Prefetch(const Image& image, std::span<const Piece> pieces, con
       if (IsResident(image, block)) continue;
       cold.push_back(block);
       cold_bytes += block.range.bytes;
+      job.done_bytes += block.range.bytes;
     }
     if (cold.size() >= kBlocksAtOnce) TRY(ReadBlocks(image, std::exchange(cold, {}), job));
   }

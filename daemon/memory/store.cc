@@ -29,6 +29,10 @@ Status Check(const std::error_code& error, std::string_view action, const fs::pa
               "cannot {} {}: {}", action, Quoted(path.string()), Lowercase(error.message()));
 }
 
+Status WriteMark(const fs::path& folder) {
+  return TRY(os::File::Create(folder / kMark)).WriteAt(0, std::as_bytes(std::span(kMarkText)));
+}
+
 Status Mark(const fs::path& folder) {
   std::vector<std::string> names = TRY(os::ListFolder(folder));
   std::erase(names, "lost+found");
@@ -48,7 +52,7 @@ Status Mark(const fs::path& folder) {
                 "it holds {} and is not marked as a weightd store; choose an empty folder",
                 ListOf(names, 3));
   }
-  return TRY(os::File::Create(folder / kMark)).WriteAt(0, std::as_bytes(std::span(kMarkText)));
+  return WriteMark(folder);
 }
 
 // Raises `highest` to the largest number that one of them ends in.
@@ -93,38 +97,53 @@ Status Store::Entry::Commit() {
 Result<std::unique_ptr<Store>> Store::Open(const fs::path& path, std::optional<uint32_t> group) {
   os::ClaimedFolder folder = TRY(os::ClaimedFolder::Claim(path));
   TRY(Mark(path));
-  TRY(folder.CloseToAllBut(group));
-  for (const std::string_view name : kSubfolders) {
-    std::error_code error;
-    fs::create_directory(path / name, error);
-    TRY(Check(error, "create", path / name));
-  }
-  uint64_t highest = 0;
-  std::vector<fs::path> complete = TRY(EntriesIn(folder.path() / kVersions, highest));
-  std::vector<fs::path> unfinished = TRY(EntriesIn(folder.path() / kStaging, highest));
-  for (const fs::path& record : TRY(EntriesIn(folder.path() / kRecords, highest))) {
-    if (!std::ranges::binary_search(complete, folder.path() / kVersions / record.filename()))
-      unfinished.push_back(folder.path() / kStaging / record.filename());
-  }
-
   std::unique_ptr<Store> store(new Store(std::move(folder)));
-  store->found_complete_ = std::move(complete);
-  store->found_unfinished_ = std::move(unfinished);
   store->group_ = group;
+  store->keep_ = true;  // Should this fail.
+  TRY(store->folder_.CloseToAllBut(group));
+  TRY(store->LayOut());
+  const fs::path& top = store->folder_.path();
+  uint64_t highest = 0;
+  store->found_complete_ = TRY(EntriesIn(top / kVersions, highest));
+  store->found_unfinished_ = TRY(EntriesIn(top / kStaging, highest));
+  for (const fs::path& record : TRY(EntriesIn(top / kRecords, highest))) {
+    if (!std::ranges::binary_search(store->found_complete_, top / kVersions / record.filename()))
+      store->found_unfinished_.push_back(top / kStaging / record.filename());
+  }
   store->staged_ = highest;
+  store->keep_ = false;
   return store;
 }
 
-Store::~Store() {
-  if (!keep_) Clear();
-}
+Store::~Store() { Clear(); }
 
 void Store::Clear() const {
+  if (keep_) return;
   std::error_code ignored;
   for (const std::string_view name : kSubfolders) fs::remove_all(folder_.path() / name, ignored);
 }
 
+Status Store::LayOut() const {
+  for (const std::string_view name : kSubfolders) {
+    std::error_code error;
+    fs::create_directory(folder_.path() / name, error);
+    TRY(Check(error, "create", folder_.path() / name));
+  }
+  return {};
+}
+
+Status Store::Repair() {
+  const std::scoped_lock lock(repairing_);
+  const std::string subject = "the store " + Quoted(folder_.path().string());
+  if (TRY(folder_.Renew().About(subject))) TRY(folder_.CloseToAllBut(group_).About(subject));
+  const Result<os::FileIdentity> mark = os::IdentityAt(folder_.path() / kMark);
+  if (!mark.ok() && mark.error().code == Code::kNotFound)
+    TRY(WriteMark(folder_.path()).About(subject));
+  return LayOut();
+}
+
 Result<std::unique_ptr<Store::Entry>> Store::Stage(std::string_view version) {
+  TRY(Repair());
   // The number keeps a version that is loaded again apart from its old entry, still being removed.
   fs::path path = folder_.path() / kStaging / fmt::format("{}-{}", version, ++staged_);
   std::error_code error;
@@ -176,12 +195,43 @@ fs::path Store::LinkOf(std::string_view name, std::optional<NodeId> node) const 
   return folder_.path() / folder / FileNameOf(name);
 }
 
-Status Store::Link(std::string_view name, const fs::path& target,
-                   const std::map<NodeId, fs::path>& replicas) const {
-  for (const auto& [node, replica] : replicas) TRY(PointAt(LinkOf(name, node), replica));
-  TRY(PointAt(LinkOf(name), target));
-  UnlinkReplicas(name, replicas);
+bool Store::View::IsWhole() const {
+  return std::ranges::all_of(
+      files, [&](const auto& file) { return os::IsPresent(entry->path() / file.first); });
+}
+
+Result<Store::View> Store::MakeView(const std::map<std::string, fs::path>& files) {
+  std::unique_ptr<Entry> entry = TRY(Stage("links"));
+  for (const auto& [name, file] : files)
+    TRY(os::ReplaceLink(entry->path() / name, file).About(Printable(file.string())));
+  TRY(entry->Commit());
+  return View{files, std::move(entry)};
+}
+
+Status Store::Link(const std::string& name, const Target& target) {
+  if (!os::ThisPlatform().has_memory_files) return {};
+  if (!target.files.empty()) {
+    const auto old = views_.find(name);
+    if (old != views_.end() && old->second.files == target.files && IsLinked(name)) return {};
+    View view = TRY(MakeView(target.files));
+    TRY(PointAt(LinkOf(name), view.entry->path()));
+    views_[name] = std::move(view);
+  } else if (target.folder.empty()) {
+    std::error_code cleared_at_next_start;
+    fs::remove(LinkOf(name), cleared_at_next_start);
+  } else {
+    TRY(Repair());
+    for (const auto& [node, replica] : target.replicas) TRY(PointAt(LinkOf(name, node), replica));
+    TRY(PointAt(LinkOf(name), target.folder));
+  }
+  if (target.files.empty()) views_.erase(name);
+  UnlinkReplicas(name, target.replicas);
   return {};
+}
+
+bool Store::IsLinked(const std::string& name) const {
+  const auto view = views_.find(name);
+  return os::IsPresent(LinkOf(name)) && (view == views_.end() || view->second.IsWhole());
 }
 
 Status Store::PointAt(const fs::path& link, const fs::path& target) const {
@@ -192,13 +242,6 @@ Status Store::PointAt(const fs::path& link, const fs::path& target) const {
   const fs::path text = inside ? target.lexically_relative(link.parent_path()) : target;
   if (fs::read_symlink(link, reported_by_link) == text) return {};
   return os::ReplaceLink(link, text).About(Printable(link.string()));
-}
-
-void Store::Unlink(std::string_view name) const {
-  if (!os::ThisPlatform().has_memory_files) return;
-  std::error_code cleared_at_next_start;
-  fs::remove(LinkOf(name), cleared_at_next_start);
-  UnlinkReplicas(name, {});
 }
 
 void Store::UnlinkAllBut(std::span<const std::string> names) const {

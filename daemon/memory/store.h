@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -47,6 +48,13 @@ class Store {
     std::filesystem::path path_;
   };
 
+  // Where a name leads: to a folder, to some files that have none, or nowhere.
+  struct Target {
+    std::filesystem::path folder;
+    std::map<NodeId, std::filesystem::path> replicas;  // If it has several.
+    std::map<std::string, std::filesystem::path> files;
+  };
+
   // Refuses a folder that holds files but has no mark. What an earlier daemon left stays, to be
   // adopted or removed. The members of `group` may read it, and nobody else.
   static Result<std::unique_ptr<Store>> Open(const std::filesystem::path& path,
@@ -58,6 +66,8 @@ class Store {
   const os::ClaimedFolder& folder() const { return folder_; }
   std::optional<uint32_t> group() const { return group_; }
 
+  // Makes again what somebody else has removed of the folder and its layout.
+  Status Repair();
   Result<std::unique_ptr<Entry>> Stage(std::string_view version);
 
   std::filesystem::path RecordOf(const std::filesystem::path& entry) const;
@@ -75,18 +85,28 @@ class Store {
   static std::string FileNameOf(std::string_view name);
   std::filesystem::path LinkOf(std::string_view name, std::optional<NodeId> node = {}) const;
   // Leaves the name with these links and no others. None that stays is ever absent.
-  Status Link(std::string_view name, const std::filesystem::path& target,
-              const std::map<NodeId, std::filesystem::path>& replicas) const;
-  void Unlink(std::string_view name) const;
+  Status Link(const std::string& name, const Target& target);
+  bool IsLinked(const std::string& name) const;
   void UnlinkAllBut(std::span<const std::string> names) const;
 
   // While this is on, complete entries and links outlive their objects and the daemon.
   void Keep(bool keep) { keep_ = keep; }
+  // Removes all of those now, unless they are to be kept.
+  void Clear() const;
 
  private:
   explicit Store(os::ClaimedFolder folder) : folder_(std::move(folder)) {}
 
-  void Clear() const;
+  // A folder of links, for files that have none of their own.
+  struct View {
+    std::map<std::string, std::filesystem::path> files;
+    std::unique_ptr<Entry> entry;
+
+    bool IsWhole() const;
+  };
+
+  Status LayOut() const;
+  Result<View> MakeView(const std::map<std::string, std::filesystem::path>& files);
   Status PointAt(const std::filesystem::path& link, const std::filesystem::path& target) const;
   void UnlinkReplicas(std::string_view name,
                       const std::map<NodeId, std::filesystem::path>& except) const;
@@ -97,6 +117,8 @@ class Store {
   std::vector<std::filesystem::path> found_unfinished_;
   std::atomic<uint64_t> staged_ = 0;
   std::atomic<bool> keep_ = false;
+  std::mutex repairing_;
+  std::map<std::string, View> views_;
 };
 
 }  // namespace weightd::memory

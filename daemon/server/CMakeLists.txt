@@ -5,7 +5,7 @@ weightd_layer(weightd_listener
   PRIVATE spdlog::spdlog)
 
 weightd_layer(weightd_server
-  SOURCES api.cc attach_server.cc attach_session.cc event_loop.cc grpc_log.cc grpc_server.cc
-          exposition.cc metrics.cc metrics_server.cc
-  PUBLIC weightd_catalog weightd_listener
-  PRIVATE weightd_grpc gRPC::grpc++_reflection)
+  SOURCES api.cc attach_server.cc attach_session.cc exposition.cc grpc_log.cc grpc_server.cc
+          metrics.cc metrics_server.cc status.cc
+  PUBLIC weightd_catalog weightd_listener weightd_wire
+  PRIVATE weightd_grpc gRPC::grpc++_reflection spdlog::spdlog)

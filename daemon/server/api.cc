@@ -1,6 +1,7 @@
 #include "daemon/server/api.h"
 
 #include <condition_variable>
+#include <future>
 #include <mutex>
 
 #include "common/base/text.h"
@@ -11,6 +12,7 @@ namespace weightd::server {
 namespace {
 
 using namespace std::chrono_literals;
+using core::Async, core::Task;
 
 constexpr uint32_t kDefaultPageSize = 1000;
 constexpr uint32_t kMostSegments = 16384;
@@ -39,7 +41,7 @@ Result<size_t> PositionOf(std::string_view token, std::string_view version) {
 
 // For tensors and segments alike. Nothing of an evicted model is resident.
 template <typename Items, typename Page>
-void AddResidency(const catalog::Snapshot& snapshot, Items& items, Page& page) {
+void AddResidency(const Snapshot& snapshot, Items& items, Page& page) {
   std::vector<memory::Extent> extents;
   for (auto& item : items) {
     item.set_resident_bytes(0);
@@ -54,14 +56,19 @@ void AddResidency(const catalog::Snapshot& snapshot, Items& items, Page& page) {
 // Carries events from the loop, which must never wait, to a watcher, which may be slow.
 class EventQueue {
  public:
-  void Push(const v1::Event& event) {
+  void Push(const core::Event& happened) {
+    v1::Event event;
+    event.set_kind(static_cast<v1::Event::Kind>(happened.kind));
+    event.set_name(happened.name);
+    event.set_version(happened.version);
+    event.set_detail(Printable(happened.detail));
     const std::scoped_lock lock(mutex_);
     overflowed_ |= events_.size() == kMaxQueuedEvents;
     if (!overflowed_) events_.push_back(event);
     arrived_.notify_one();
   }
 
-  Result<std::vector<v1::Event>> Take(catalog::Clock::duration patience) {
+  Result<std::vector<v1::Event>> Take(core::Clock::duration patience) {
     std::unique_lock lock(mutex_);
     arrived_.wait_for(lock, patience, [&] { return !events_.empty(); });
     if (overflowed_) return Fail(Code::kNoRoom, "this watcher fell too far behind; watch again");
@@ -84,18 +91,84 @@ Status Relay(EventQueue& queue, const Stream<v1::Event>& stream) {
   return {};
 }
 
-// Streams the progress of `job`, and then its result.
-template <typename T, typename Response>
-Status Follow(std::future<Result<T>> outcome, v1::Progress::Stage stage, memory::Job& job,
-              const Stream<Response>& stream) {
-  Response response;
-  while (outcome.wait_for(kStreamPeriod) != std::future_status::ready) {
-    *response.mutable_progress() = catalog::Describe(stage, job);
-    if (stream.cancelled() || !stream.write(response)) job.cancelled = true;
+using Stay = v1::MoveResult::Stay;
+
+struct Excuse {
+  Stay::Cause cause;
+  std::string_view why;
+  const char* remedy;
+};
+
+Excuse ExcuseFor(os::MoveObstacle obstacle) {
+  if (obstacle == os::MoveObstacle::kShared) {
+    return {Stay::CAUSE_SHARED, "other processes map them",
+            "give the daemon CAP_SYS_NICE, or stop those processes, and move again"};
   }
-  *response.mutable_result() = TRY(outcome.get());
-  stream.write(response);
-  return {};
+  if (obstacle == os::MoveObstacle::kNoRoom) {
+    return {Stay::CAUSE_NO_ROOM, "their node had no room", "free memory on it, and move again"};
+  }
+  return {Stay::CAUSE_BUSY, "they were busy at every attempt",
+          "move again; pages that a GPU or a network card has pinned cannot move"};
+}
+
+v1::MoveResult DescribeMove(const core::Moved& moved) {
+  const auto& [plan, tally, lost_huge_bytes] = moved;
+  v1::MoveResult result;
+  result.set_numa(FormatNumaPolicy(plan.policy));
+  result.set_page_bytes(os::PageBytes());
+  result.set_moved_pages(tally.moved);
+  result.set_in_place_pages(tally.in_place);
+  result.set_absent_pages(tally.absent);
+  if (plan.fallback) *result.add_notes() = wire::Encode(*plan.fallback);
+  for (const auto& [obstacle, pages] : tally.stayed) {
+    const Excuse excuse = ExcuseFor(obstacle);
+    Stay& stay = *result.add_stays();
+    stay.set_cause(excuse.cause);
+    stay.set_pages(pages);
+    result.set_stayed_pages(result.stayed_pages() + pages);
+    *result.add_notes() =
+        wire::Encode(Note{"numa",
+                          fmt::format("{} ({}) stayed, because {}", CountOf(pages, "page"),
+                                      FormatSize(pages * os::PageBytes()), excuse.why),
+                          excuse.remedy});
+  }
+  if (lost_huge_bytes > 0) {
+    *result.add_notes() = wire::Encode(
+        Note{"huge-pages",
+             FormatSize(lost_huge_bytes) + " is no longer on huge pages: its node had none free",
+             "evict the model and let it be read again"});
+  }
+  return result;
+}
+
+v1::Verification DescribeVerdicts(const core::Verification& verdicts) {
+  v1::Verification verification;
+  verification.set_ok(core::RequireSound(verdicts).ok());
+  for (const core::FileVerdict& verdict : verdicts) {
+    v1::Verification::File& file = *verification.add_files();
+    file.set_name(verdict.name);
+    file.set_sha256(verdict.sha256);
+    file.set_source(static_cast<v1::Verification::Outcome>(verdict.source));
+    file.set_digest(static_cast<v1::Verification::Outcome>(verdict.digest));
+    file.set_fault(verdict.fault);
+  }
+  return verification;
+}
+
+template <typename Response>
+auto StreamProgressTo(const Stream<Response>& stream) {
+  return [&stream](const v1::Progress& progress) {
+    Response response;
+    *response.mutable_progress() = progress;
+    return !stream.cancelled() && stream.write(response);
+  };
+}
+
+template <typename T>
+Async<> Deliver(Async<T> coroutine, std::promise<Result<T>> promise) {
+  Result<T> result = co_await std::move(coroutine);
+  promise.set_value(std::move(result));
+  co_return Status();
 }
 
 }  // namespace
@@ -106,18 +179,42 @@ Result<Api::Seat> Api::TakeSeat(Seats& seats, std::string_view what) {
               kMaxStreams, what);
 }
 
-Result<catalog::Snapshot> Api::Find(const std::string& name) {
-  return loop_.Call([&] { return catalog_.Find(name); });
+template <typename T>
+Result<T> Api::Run(std::function<Async<T>(Task&)> start, const Follower& goes_on) {
+  const core::TaskPtr task = loop_.NewTask();
+  std::promise<Result<T>> promise;
+  std::future<Result<T>> result = promise.get_future();
+  loop_.Call([&] { Spawn(task, Deliver(start(*task), std::move(promise))); });
+  for (auto pause = 0ms; goes_on && result.wait_for(pause) != std::future_status::ready;
+       pause = kStreamPeriod) {
+    if (goes_on(Describe(loop_.Call([&] { return task->progress(); })))) continue;
+    loop_.Call([&] { task->Stop(Fail(Code::kCancelled, "the call was cancelled")); });
+    break;
+  }
+  return result.get();
+}
+
+Pulse Api::TakePulse() {
+  return loop_.Call([&] { return Pulse{catalog_.ready(), Summarize(catalog_, facts_)}; });
+}
+
+Result<Snapshot> Api::Find(const std::string& name) {
+  return loop_.Call([&]() -> Result<Snapshot> {
+    return SnapshotOf(*TRY(catalog_.inventory().RequireModel(name)));
+  });
 }
 
 Result<v1::GetStatusResponse> Api::GetStatus(const v1::GetStatusRequest& request) {
-  return Begin<v1::GetStatusResponse>(
-             [&](auto done) { catalog_.Report(request.name(), std::move(done)); })
-      .get();
+  if (request.check_path()) {
+    const Seat seat = TRY(TakeSeat(path_checks_, "checks of paths"));
+    TRY(Run<std::monostate>([&](Task& task) { return catalog_.CheckPath(task, request.name()); }));
+  }
+  return CompleteStatus(
+      TRY(loop_.Call([&] { return DraftStatus(catalog_, facts_, request.name()); })));
 }
 
 Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& request) {
-  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const Snapshot snapshot = TRY(Find(request.name()));
   const std::vector<formats::Tensor>& tensors = snapshot.checkpoint->tensors;
   uint32_t wanted = request.page_size() != 0 ? request.page_size() : kDefaultPageSize;
   size_t bytes = 0;
@@ -130,8 +227,9 @@ Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& r
       break;
     }
     v1::Tensor& tensor = *page.add_tensors();
-    snapshot.arrangement ? snapshot.arrangement->Encode(tensors[i], tensor)
-                         : wire::Encode(tensors[i], tensor);
+    wire::Encode(tensors[i], tensor,
+                 snapshot.arrangement ? snapshot.arrangement->placement->RowRangesOf(tensors[i])
+                                      : std::vector<RowRange>());
     bytes += tensor.ByteSizeLong();
   }
   if (request.residency()) AddResidency(snapshot, *page.mutable_tensors(), page);
@@ -139,22 +237,25 @@ Result<v1::ListTensorsResponse> Api::ListTensors(const v1::ListTensorsRequest& r
 }
 
 Result<v1::ListSegmentsResponse> Api::ListSegments(const v1::ListSegmentsRequest& request) {
-  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const Snapshot snapshot = TRY(Find(request.name()));
   const size_t first = TRY(PositionOf(request.page_token(), snapshot.version));
   const size_t count =
       request.page_size() != 0 ? std::min(request.page_size(), kMostSegments) : kDefaultPageSize;
-  v1::ListSegmentsResponse page =
-      loop_.Call([&] { return catalog_.DescribeSegments(snapshot.version, first, count + 1); });
-  if (std::cmp_greater(page.segments_size(), count)) {
-    page.mutable_segments()->RemoveLast();
-    page.set_next_page_token(PageToken(snapshot.version, first + count));
-  }
+  v1::ListSegmentsResponse page;
+  loop_.Call([&] {
+    const core::VersionPtr version = catalog_.inventory().FindServing(snapshot.version);
+    const size_t total = version ? version->segments.size() : 0;
+    for (size_t i = first; i < total && i - first < count; ++i)
+      *page.add_segments() = DescribeSegment(catalog_, *version, i);
+    if (SubtractOrZero(total, first) > count)
+      page.set_next_page_token(PageToken(snapshot.version, first + count));
+  });
   AddResidency(snapshot, *page.mutable_segments(), page);
   return page;
 }
 
 Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& request) {
-  const catalog::Snapshot snapshot = TRY(Find(request.name()));
+  const Snapshot snapshot = TRY(Find(request.name()));
   const sources::Checkpoint& checkpoint = *snapshot.checkpoint;
   v1::GetMetadataResponse response;
   for (const sources::SourceFile& file : checkpoint.files) {
@@ -167,134 +268,117 @@ Result<v1::GetMetadataResponse> Api::GetMetadata(const v1::GetMetadataRequest& r
 Status Api::Watch(const v1::WatchRequest& request, const Stream<v1::Event>& stream) {
   const Seat seat = TRY(TakeSeat(watches_, "watches"));
   EventQueue queue;
-  const catalog::Id watch = loop_.Call([&] {
-    return catalog_.Watch([&](const v1::Event& event) {
-      const bool for_all = request.name().empty() || event.kind() == v1::Event::KIND_SYNCED;
-      if (for_all || event.name() == request.name()) queue.Push(event);
+  core::Hold watching = loop_.Call([&] {
+    return catalog_.Watch([&](const core::Event& event) {
+      const bool for_all = request.name().empty() || event.kind == core::Event::kSynced;
+      if (for_all || event.name == request.name()) queue.Push(event);
     });
   });
   Status outcome = Relay(queue, stream);
-  loop_.Call([&] { catalog_.Unwatch(watch); });
+  loop_.Call([&] { watching = {}; });
   return outcome;
 }
 
-Status Api::Load(const v1::LoadRequest& request, const Stream<v1::LoadResponse>& stream) {
+Async<StatusDraft> Api::LoadAndDescribe(Task& task, LoadRequest request) {
+  AWAIT_LET(const std::string name, catalog_.Load(task, request));
+  // At once, so that it describes this load's model, whatever happens to its name next.
+  CO_LET(StatusDraft draft, DraftStatus(catalog_, facts_, name));
+  const Status saved = co_await catalog_.Settle();
+  if (!saved.ok()) {
+    *draft.response.mutable_models(0)->add_notes() =
+        wire::Encode(state::ExplainUnsaved(saved.error()));
+  }
+  co_return draft;
+}
+
+Status Api::Load(const v1::LoadRequest& message, const Stream<v1::LoadResponse>& stream) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
-  catalog::Id load = 0;
-  auto outcome = Begin<v1::GetStatusResponse>([&](auto done) {
-    load = catalog_.Load(request, [this, done = std::move(done)](Result<std::string> name) mutable {
-      // Reporting at once describes this load's model, whatever happens to its name next.
-      name.ok() ? catalog_.Report(*name, std::move(done)) : done(name.error());
-    });
-  });
-
+  const LoadRequest request = TRY(wire::Decode(message));
+  const auto show = StreamProgressTo(stream);
   v1::LoadResponse response;
-  do {
-    const std::optional<v1::Progress> progress =
-        loop_.Call([&] { return catalog_.ProgressOf(load); });
-    if (!progress) break;
-    *response.mutable_progress() = *progress;
-    if (stream.cancelled() || !stream.write(response)) loop_.Call([&] { catalog_.Cancel(load); });
-  } while (outcome.wait_for(kStreamPeriod) != std::future_status::ready);
-
-  v1::Model model = TRY(outcome.get()).models(0);
-  const Status saved =
-      Begin<std::monostate>([&](auto done) { catalog_.Save(std::move(done)); }).get();
-  if (!saved.ok()) *model.add_notes() = wire::Encode(catalog::ExplainUnsaved(saved.error()));
-  const uint64_t warmed = std::min(model.bytes(), model.kept_bytes());
-  response.mutable_progress()->set_stage(v1::Progress::STAGE_READING);
-  response.mutable_progress()->set_done_bytes(warmed);
-  response.mutable_progress()->set_total_bytes(warmed);
-  stream.write(response);
-  *response.mutable_model() = model;
+  *response.mutable_model() =
+      CompleteStatus(
+          TRY(Run<StatusDraft>([&](Task& task) { return LoadAndDescribe(task, request); }, show)))
+          .models(0);
+  const uint64_t warmed = std::min(response.model().bytes(), response.model().kept_bytes());
+  show(Describe({core::Stage::kReading, warmed, warmed}));
   stream.write(response);
   return {};
 }
 
 Result<v1::UnloadResponse> Api::Unload(const v1::UnloadRequest& request) {
-  return Begin<v1::UnloadResponse>(
-             [&](auto done) { catalog_.Unload(request.name(), std::move(done)); })
-      .get();
+  v1::UnloadResponse response;
+  response.set_still_in_use(
+      TRY(Run<bool>([&](Task& task) { return catalog_.Unload(task, request.name()); })));
+  return response;
 }
 
 Status Api::Verify(const v1::VerifyRequest& request, const Stream<v1::VerifyResponse>& stream) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
-  const auto job = std::make_shared<memory::Job>();
-  auto outcome = Begin<v1::Verification>(
-      [&](auto done) { catalog_.Verify(request.name(), job, std::move(done)); });
-  return Follow(std::move(outcome), v1::Progress::STAGE_VERIFYING, *job, stream);
+  v1::VerifyResponse response;
+  *response.mutable_result() = DescribeVerdicts(
+      TRY(Run<core::Verification>([&](Task& task) { return catalog_.Verify(task, request.name()); },
+                                  StreamProgressTo(stream))));
+  stream.write(response);
+  return {};
 }
 
 Status Api::Move(const v1::MoveRequest& request, const Stream<v1::MoveResponse>& stream) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
   if (request.numa().empty()) return Fail(Code::kInvalid, "give a policy to move to, or \"none\"");
-  catalog::NumaPlan plan = TRY(catalog::PlanNumaOnThisHost(request.numa()));
-  const auto job = std::make_shared<memory::Job>();
-  auto outcome = Begin<v1::MoveResult>(
-      [&](auto done) { catalog_.Move(request.name(), std::move(plan), job, std::move(done)); });
-  return Follow(std::move(outcome), v1::Progress::STAGE_MOVING, *job, stream);
+  const core::NumaPlan plan = TRY(core::PlanNumaOnThisHost(request.numa()));
+  v1::MoveResponse response;
+  *response.mutable_result() = DescribeMove(
+      TRY(Run<core::Moved>([&](Task& task) { return catalog_.Move(task, request.name(), plan); },
+                           StreamProgressTo(stream))));
+  stream.write(response);
+  return {};
 }
 
-Result<catalog::Snapshot> Api::Warm(const std::string& name,
-                                    const std::function<bool()>& cancelled) {
-  v1::AttachRequest request;
-  request.set_name(name);
-  catalog::Id load = 0;
-  auto warm =
-      Begin<std::string>([&](auto done) { load = catalog_.Prepare(request, std::move(done)); });
-  while (warm.wait_for(kCancellationPeriod) != std::future_status::ready) {
-    if (cancelled()) loop_.Call([&] { catalog_.Cancel(load); });
-  }
-  TRY(warm.get());
-  return Find(name);
+Async<> Api::WarmAndHint(Task& task, std::string name, std::string version,
+                         std::vector<memory::Extent> extents) {
+  AWAIT(catalog_.Prepare(task, {name}, {}));
+  catalog_.Hint(version, std::move(extents));
+  co_return Status();
 }
 
 Result<v1::PrefetchResponse> Api::Prefetch(const v1::PrefetchRequest& request,
                                            const std::function<bool()>& cancelled) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
-  catalog::Snapshot snapshot =
-      TRY(request.wait() ? Warm(request.name(), cancelled) : Find(request.name()));
+  const auto goes_on = [&](const v1::Progress&) { return !cancelled(); };
+  if (request.wait()) {
+    TRY(Run<std::string>([&](Task& task) { return catalog_.Prepare(task, {request.name()}, {}); },
+                         goes_on));
+  }
+  Snapshot snapshot = TRY(Find(request.name()));
   snapshot.content.reset();
-  std::vector<memory::Extent> extents = TRY(catalog::SelectTensors(
+  const std::vector<memory::Extent> extents = TRY(core::SelectTensors(
       *snapshot.checkpoint, {request.tensors().begin(), request.tensors().end()}));
   v1::PrefetchResponse response;
   response.set_tensor_count(extents.size());
   for (const memory::Extent& extent : extents)
     response.set_bytes(response.bytes() + extent.range.bytes);
-
-  if (!request.wait()) {
-    v1::AttachRequest warm;
-    warm.set_name(request.name());
-    loop_.Call([&] {
-      catalog_.Prepare(warm, [this, version = snapshot.version,
-                              extents = std::move(extents)](const Result<std::string>&) mutable {
-        catalog_.Hint(version, std::move(extents));
-      });
-    });
-    return response;
+  if (request.wait()) {
+    response.set_cold_bytes(TRY(Run<uint64_t>(
+        [&](Task& task) { return catalog_.Prefetch(task, snapshot.version, extents); }, goes_on)));
+  } else {
+    loop_.Call(
+        [&] { Spawn(loop_, this, &Api::WarmAndHint, request.name(), snapshot.version, extents); });
   }
-  const auto job = std::make_shared<memory::Job>();
-  auto cold = Begin<uint64_t>([&](auto done) {
-    catalog_.Prefetch(snapshot.version, std::move(extents), job, std::move(done));
-  });
-  while (cold.wait_for(kCancellationPeriod) != std::future_status::ready)
-    job->cancelled = cancelled();
-  response.set_cold_bytes(TRY(cold.get()));
   return response;
 }
 
 Result<v1::EvictResponse> Api::Evict(const v1::EvictRequest& request) {
   v1::EvictResponse response;
-  response.set_freed_bytes(TRY(
-      Begin<uint64_t>([&](auto done) { catalog_.Evict(request.name(), std::move(done)); }).get()));
+  response.set_freed_bytes(
+      TRY(Run<uint64_t>([&](Task& task) { return catalog_.Evict(task, request.name()); })));
   return response;
 }
 
 Result<v1::PinResponse> Api::Pin(const v1::PinRequest& request) {
   const Seat seat = TRY(TakeSeat(long_calls_, "long calls"));
-  TRY(Begin<std::string>([&](auto done) {
-        catalog_.Pin(request.name(), request.pin(), std::move(done));
-      }).get());
+  TRY(Run<std::monostate>(
+      [&](Task& task) { return catalog_.Pin(task, request.name(), request.pin()); }));
   return v1::PinResponse();
 }
 

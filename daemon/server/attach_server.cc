@@ -17,10 +17,10 @@ constexpr uint64_t kOperatorsShare = 64;  // One connection in so many is kept f
 
 class Acceptor final : public AttachServer {
  public:
-  Acceptor(std::optional<uint32_t> group, catalog::Catalog& catalog)
+  Acceptor(std::optional<uint32_t> group, core::Catalog& catalog)
       : group_(group), catalog_(catalog) {}
 
-  Status Bind(const std::filesystem::path& socket, EventLoop& loop) {
+  Status Bind(const std::filesystem::path& socket, core::EventLoop& loop) {
     os::LocalListener::Handlers handlers{
         std::bind_front(&Acceptor::Welcome, this),
         [](std::string_view cause) { spdlog::warn("cannot accept clients: {}", cause); }};
@@ -38,7 +38,7 @@ class Acceptor final : public AttachServer {
 
  private:
   void Welcome(std::unique_ptr<os::LocalStream> stream, const os::Caller& caller) {
-    catalog::Standing standing;
+    core::Standing standing;
     if (!caller.is_operator) standing.member = caller.peer.user_id;
     auto session =
         std::make_shared<AttachSession>(std::move(stream), caller.peer, standing, catalog_);
@@ -77,7 +77,7 @@ class Acceptor final : public AttachServer {
   }
 
   std::optional<uint32_t> group_;
-  catalog::Catalog& catalog_;
+  core::Catalog& catalog_;
   std::unique_ptr<os::LocalListener> listener_;
   // Half of the descriptors stay free for models' files.
   uint64_t capacity_ = std::min(kMaxConnections, os::OpenFileLimit() / 2);
@@ -89,8 +89,8 @@ class Acceptor final : public AttachServer {
 
 Result<std::unique_ptr<AttachServer>> AttachServer::Listen(const std::filesystem::path& socket,
                                                            std::optional<uint32_t> group,
-                                                           EventLoop& loop,
-                                                           catalog::Catalog& catalog) {
+                                                           core::EventLoop& loop,
+                                                           core::Catalog& catalog) {
   auto acceptor = std::make_unique<Acceptor>(group, catalog);
   TRY(acceptor->Bind(socket, loop));
   return std::unique_ptr<AttachServer>(std::move(acceptor));

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "common/base/result.h"
+#include "daemon/async/event_loop.h"
 #include "daemon/catalog/catalog.h"
-#include "daemon/server/event_loop.h"
 
 namespace weightd::server {
 
@@ -17,7 +17,8 @@ class AttachServer {
   // It serves the daemon's user and root as operators, the members of `group`, and nobody else.
   static Result<std::unique_ptr<AttachServer>> Listen(const std::filesystem::path& socket,
                                                       std::optional<uint32_t> group,
-                                                      EventLoop& loop, catalog::Catalog& catalog);
+                                                      core::EventLoop& loop,
+                                                      core::Catalog& catalog);
   AttachServer() = default;
   AttachServer(const AttachServer&) = delete;
   AttachServer& operator=(const AttachServer&) = delete;

@@ -9,12 +9,14 @@
 #include "common/base/frame.h"
 #include "common/base/text.h"
 #include "common/wire/descriptors.h"
+#include "daemon/policy/numa_plan.h"
+#include "daemon/server/status.h"
 
 namespace weightd::server {
 namespace {
 
 namespace asio = boost::asio;
-using catalog::Clock;
+using core::Clock;
 using namespace std::chrono_literals;
 
 constexpr auto kRequestPatience = 10s;
@@ -36,18 +38,52 @@ std::vector<memory::Extent> ExtentsOf(const v1::Prefetch& request) {
   return extents;
 }
 
+Result<core::AttachRequest> Decode(const v1::AttachRequest& message) {
+  LoadRequest load = TRY(wire::Decode(message.load()));
+  core::AttachRequest request{
+      .name = message.name(),
+      .load = std::move(load),
+      .allowed_cpus = {message.allowed_cpus().begin(), message.allowed_cpus().end()}};
+  if (message.has_key()) request.key = message.key();
+  if (message.has_node()) request.node = message.node();
+  if (message.has_current_cpu()) request.current_cpu = message.current_cpu();
+  return request;
+}
+
+Result<v1::Locked> DescribeLocked(const core::Version& version, NodeId node) {
+  const core::NumaPlan& plan = version.arrangement->plan;
+  core::AttachRequest wanted;
+  // An only copy is the client's, wherever it has been moved since.
+  if (plan.copy_count() > 1) wanted.node = node;
+  const size_t file_count = version.content->checkpoint->files.size();
+  const size_t first_file = TRY(ChooseReplica(plan, wanted)) * file_count;
+  const memory::Image& image = version.content->image();
+  v1::Locked locked;
+  locked.set_in_memory(std::ranges::all_of(
+      image.files(), [](const auto& file) { return file.medium == os::Medium::kMemory; }));
+  for (uint32_t file = 0; file < file_count; ++file) {
+    for (const Range range : image.LockedRanges(static_cast<uint32_t>(first_file + file))) {
+      v1::FileRange& entry = *locked.add_ranges();
+      entry.set_file(file);
+      entry.set_offset(range.offset);
+      entry.set_bytes(range.bytes);
+    }
+  }
+  return locked;
+}
+
 struct FileBatch {
   std::string frame;
   std::vector<os::File> files;
 };
 
-Result<FileBatch> ShareFiles(const catalog::Attachment& attachment, size_t first) {
-  const memory::Image& image = attachment.snapshot.content->image();
-  const std::vector<sources::SourceFile>& files = attachment.snapshot.checkpoint->files;
+Result<FileBatch> ShareFiles(const core::Content& content, size_t replica_start, size_t first) {
+  const memory::Image& image = content.image();
+  const std::vector<sources::SourceFile>& files = content.checkpoint->files;
   FileBatch batch;
   v1::DaemonFrame frame;
   for (size_t i = first; i < std::min(first + kMaxFilesPerFrame, files.size()); ++i) {
-    const auto in_image = static_cast<uint32_t>(attachment.first_file + i);
+    const auto in_image = static_cast<uint32_t>(replica_start + i);
     v1::Files::Entry& entry = *frame.mutable_files()->add_entries();
     *entry.mutable_file() = wire::Encode(files[i]);
     for (const Range range : image.WarmRanges(in_image)) {
@@ -64,13 +100,15 @@ Result<FileBatch> ShareFiles(const catalog::Attachment& attachment, size_t first
 }  // namespace
 
 AttachSession::AttachSession(std::unique_ptr<os::LocalStream> stream, os::Peer peer,
-                             catalog::Standing standing, catalog::Catalog& catalog)
+                             core::Standing standing, core::Catalog& catalog)
     : stream_(std::move(stream)),
       peer_(peer),
       standing_(standing),
       catalog_(catalog),
       read_deadline_(stream_->executor()),
-      send_timer_(stream_->executor()) {}
+      send_timer_(stream_->executor()),
+      progress_timer_(stream_->executor()),
+      task_(catalog.inventory().scheduler().NewTask()) {}
 
 void AttachSession::Start(std::function<void()> on_end) {
   on_end_ = std::move(on_end);
@@ -78,7 +116,7 @@ void AttachSession::Start(std::function<void()> on_end) {
   Spawn(Listen());
 }
 
-void AttachSession::Spawn(Async<Status> coroutine) {
+void AttachSession::Spawn(Async<> coroutine) {
   asio::co_spawn(
       stream_->executor(), std::move(coroutine),
       [self = shared_from_this()](const std::exception_ptr& thrown, const Status& status) {
@@ -103,13 +141,9 @@ void AttachSession::End() {
   stream_->Close();
   read_deadline_.cancel();
   send_timer_.cancel();
-  // A worker that timed out will try again, and should find its load further along.
-  if (!load_outlives_us_) catalog_.Cancel(load_);
-  job_->cancelled = true;
-  attachment_.reset();
-  offer_.reset();
-  catalog_.publisher().Leave(ticket_);
-  if (lease_ != 0) catalog_.Detach(lease_);
+  progress_timer_.cancel();
+  if (!task_outlives_us_) task_->Stop(Fail(Code::kCancelled, "its client has gone"));
+  lease_ = {};
   if (on_end_) std::exchange(on_end_, {})();
 }
 
@@ -121,7 +155,7 @@ void AttachSession::EndUnlessHeardFrom() {
   });
 }
 
-AttachSession::Async<Status> AttachSession::Listen() {
+core::Async<> AttachSession::Listen() {
   while (true) {
     FramePrefix prefix{};
     if (!co_await stream_->Read(asio::buffer(prefix))) break;
@@ -131,21 +165,18 @@ AttachSession::Async<Status> AttachSession::Listen() {
     if (!co_await stream_->Read(asio::buffer(payload))) break;
     if (!stream_->is_open()) break;
     if (Status handled = Handle(payload); !handled.ok()) co_return handled;
-    co_await Throttle();
+
+    // A peer that floods is left to fill its own socket buffer.
+    if (Clock::now() - window_start_ > kWindow) {
+      window_start_ = Clock::now();
+      frames_in_window_ = 0;
+    }
+    if (++frames_in_window_ < kFramesPerWindow) continue;
+    asio::steady_timer pause(stream_->executor(), window_start_ + kWindow);
+    co_await pause.async_wait(kAwait);
   }
   End();
   co_return Status();
-}
-
-// A peer that floods is left to fill its own socket buffer.
-AttachSession::Async<void> AttachSession::Throttle() {
-  if (Clock::now() - window_start_ > kWindow) {
-    window_start_ = Clock::now();
-    frames_in_window_ = 0;
-  }
-  if (++frames_in_window_ < kFramesPerWindow) co_return;
-  asio::steady_timer pause(stream_->executor(), window_start_ + kWindow);
-  co_await pause.async_wait(kAwait);
 }
 
 Status AttachSession::Handle(const std::string& payload) {
@@ -154,26 +185,26 @@ Status AttachSession::Handle(const std::string& payload) {
     return Fail(Code::kProtocol, "that frame is not a weightd.v1.ClientFrame");
   }
   if (frame.has_cancel()) {
-    job_->cancelled = true;
-    catalog_.Cancel(load_);
-    if (ticket_ != 0 && load_ == 0 && lease_ == 0)
-      return Fail(Code::kCancelled, "the attach was cancelled");
+    task_->Stop(Fail(Code::kCancelled, "the attach was cancelled"));
   } else if (frame.has_offer()) {
     TRY(TakeOffer(frame.offer()));
-  } else if (frame.has_prefetch() && lease_ != 0) {
+  } else if (frame.has_prefetch() && lease_) {
     catalog_.Hint(leased_version_, ExtentsOf(frame.prefetch()));
   } else if (frame.has_prefetch()) {
     TRY(Ask());
     Spawn(ServePrefetch(std::move(*frame.mutable_prefetch())));
   } else if (frame.has_query_locked()) {
     TRY(Ask());
+    const core::VersionPtr version = TRY(catalog_.RequireVersion(frame.query_locked().version()));
     v1::DaemonFrame answer;
-    *answer.mutable_locked() = TRY(catalog_.FindLocked(frame.query_locked()));
+    *answer.mutable_locked() = TRY(DescribeLocked(*version, frame.query_locked().node()));
     Spawn(SendLast(std::move(answer)));
   } else if (frame.has_renew()) {
     TRY(Ask());
-    lease_ = TRY(catalog_.Renew(frame.renew(), peer_));
-    leased_version_ = frame.renew().version();
+    const v1::Renew& renew = frame.renew();
+    lease_ = TRY(catalog_.Renew(renew.name(), renew.version(), peer_,
+                                renew.has_node() ? std::optional(renew.node()) : std::nullopt));
+    leased_version_ = renew.version();
   } else if (frame.has_attach()) {
     TRY(Ask());
     if (frame.attach().protocol() == 0) {
@@ -192,153 +223,135 @@ Status AttachSession::Ask() {
               "a connection serves one attach or prefetch; open another for the next");
 }
 
-void AttachSession::Answer(Status outcome) {
-  answer_ = std::move(outcome);
-  if (!mid_frame_) send_timer_.cancel();
+core::Hold AttachSession::ShowProgress() {
+  shows_progress_ = true;
+  SendProgressAfter({});
+  return core::Hold([this] {
+    shows_progress_ = false;
+    progress_timer_.cancel();
+  });
 }
 
-// Sends progress until the catalog has answered.
-AttachSession::Async<Status> AttachSession::AwaitAnswer(v1::Progress::Stage stage) {
-  while (!answer_) {
+// A client that does not read just misses some.
+void AttachSession::SendProgressAfter(Clock::duration pause) {
+  progress_timer_.expires_after(pause);
+  progress_timer_.async_wait([self = shared_from_this()](const boost::system::error_code& error) {
+    if (error || !self->shows_progress_ || !self->stream_->is_open()) return;
+    self->SendProgressAfter(kProgressPeriod);
+    if (self->mid_frame_ || self->manifest_) return;  // A client that builds is not listening.
     v1::DaemonFrame frame;
-    *frame.mutable_progress() =
-        catalog_.ProgressOf(load_).value_or(catalog::Describe(stage, *job_));
-    if (Status sent = co_await Send(frame); !sent.ok()) co_return sent;
-    if (answer_) break;
-    send_timer_.expires_after(kProgressPeriod);
-    co_await send_timer_.async_wait(kAwait);
-  }
-  co_return *std::exchange(answer_, {});
+    *frame.mutable_progress() = Describe(self->task_->progress());
+    const std::string bytes = Framed(frame);
+    const Result<size_t> sent = self->stream_->SendSome(bytes, {});
+    if (!sent.ok() || (*sent != 0 && *sent != bytes.size())) self->End();
+  });
 }
 
-AttachSession::Async<Status> AttachSession::ServePrefetch(v1::Prefetch request) {
-  catalog_.Prefetch(request.version(), ExtentsOf(request), job_,
-                    [weak = weak_from_this()](const Result<uint64_t>& cold) {
-                      if (const auto self = weak.lock())
-                        self->Answer(cold.ok() ? Status() : cold.error());
-                    });
-  if (Status answer = co_await AwaitAnswer(); !answer.ok()) co_return answer;
+core::Async<> AttachSession::ServePrefetch(v1::Prefetch request) {
+  task_->Show(core::Stage::kReading);
+  core::Hold showing = ShowProgress();
+  AWAIT(catalog_.Prefetch(*task_, request.version(), ExtentsOf(request)));
+  showing = {};
   v1::DaemonFrame frame;
   frame.mutable_prefetched();
-  Async<Status> last = SendLast(frame);
-  co_return co_await std::move(last);
+  AWAIT(SendLast(frame));
+  co_return Status();
 }
 
-AttachSession::Async<Status> AttachSession::SendLast(v1::DaemonFrame frame) {
-  Status sent = co_await Send(frame);
+core::Async<> AttachSession::SendLast(v1::DaemonFrame frame) {
+  AWAIT_RESULT(Status sent, Send(frame));
   End();
   co_return sent;
 }
 
-AttachSession::Async<Status> AttachSession::Serve(v1::AttachRequest request) {
+core::Async<> AttachSession::Serve(v1::AttachRequest message) {
+  CO_TRY(task_->status());
+  CO_LET(const core::AttachRequest request, Decode(message));
+  const core::Model* known = catalog_.inventory().FindModel(request.name);
+  const core::VersionPtr was_warm = known != nullptr ? known->version : nullptr;
+  // A worker that timed out will try again, and should find its load further along.
+  task_outlives_us_ = !request.key && (known != nullptr || request.has_source());
+  core::Hold showing = ShowProgress();
+  AWAIT_LET(const std::string name,
+            request.key ? catalog_.publisher().GetOrBuild(*task_, request, standing_,
+                                                          [this] { return Build(); })
+                        : catalog_.Prepare(*task_, request, standing_));
   if (!stream_->is_open()) co_return Gone();
-  if (job_->cancelled) co_return Fail(Code::kCancelled, "the attach was cancelled");
-  Async<Status> wait = request.has_key() ? AwaitPublication(request) : AwaitModel(request);
-  if (Status answer = co_await std::move(wait); !answer.ok()) co_return answer;
-  if (!attachment_) co_return Gone();
-  catalog::Attachment attachment = *std::exchange(attachment_, {});
-  co_return co_await SendModel(std::move(attachment));
-}
-
-catalog::Done<std::string> AttachSession::AttachTo(const v1::AttachRequest& request) {
-  return [weak = weak_from_this(), request](const Result<std::string>& name) {
-    const auto self = weak.lock();
-    if (!self || !self->stream_->is_open()) return;
-    Result<catalog::Attachment> attachment =
-        name.ok() ? self->catalog_.Attach(*name, self->peer_, request) : name.error();
-    if (!attachment.ok()) return self->Answer(attachment.error());
-    self->lease_ = attachment->lease;
-    self->leased_version_ = attachment->snapshot.version;
-    self->attachment_ = *std::move(attachment);
-    if (self->load_ == 0) return self->Answer({});
+  // At once, before anything can evict or replace the model.
+  CO_LET(core::Attachment attachment, catalog_.Attach(name, peer_, request));
+  lease_ = std::move(attachment.lease);
+  leased_version_ = attachment.version->id;
+  if (attachment.version != was_warm) {
     // A failure to save shows in status, and is no reason to keep a worker from its weights.
-    self->catalog_.Save([weak](const Status&) {
-      if (const auto later = weak.lock()) later->Answer({});
-    });
-  };
+    [[maybe_unused]] const Status saved = co_await catalog_.Settle();
+  }
+  showing = {};
+  AWAIT(SendModel(attachment, message.stoppable()));
+  co_return Status();
 }
 
-AttachSession::Async<Status> AttachSession::AwaitModel(const v1::AttachRequest& request) {
-  const bool known = catalog_.Find(request.name()).ok();
-  v1::AttachRequest wanted = request;
-  // A load without a source only says which variant a known model must be.
-  if (!known && !request.load().has_source()) wanted.clear_load();
-  load_outlives_us_ = wanted.has_load() || known;
-  load_ = catalog_.Prepare(wanted, AttachTo(request), standing_);
-  return AwaitAnswer();
-}
-
-AttachSession::Async<Status> AttachSession::AwaitPublication(const v1::AttachRequest& request) {
-  using Turn = catalog::Publisher::Turn;
-  ticket_ = catalog_.publisher().Await(
-      request, standing_, [weak = weak_from_this(), request](const Result<Turn>& turn) {
-        const auto self = weak.lock();
-        if (!self) return;
-        if (turn.ok() && *turn == Turn::kAttach) return self->AttachTo(request)(request.name());
-        self->Answer(turn.ok() ? Status() : turn.error());
-      });
-  Status answer = co_await AwaitAnswer(v1::Progress::STAGE_WAITING);
-  if (!answer.ok() || lease_ != 0) co_return answer;
-  co_return co_await Build(request);
-}
-
-AttachSession::Async<Status> AttachSession::Build(const v1::AttachRequest& request) {
-  offer_.emplace();
+core::Async<core::Publisher::Upload> AttachSession::Build() {
+  manifest_.emplace();
   v1::DaemonFrame frame;
   frame.mutable_build();
-  if (Status sent = co_await Send(frame); !sent.ok()) co_return sent;
-  // Building may take any time, and the client is not listening meanwhile.
-  while (!answer_ && stream_->is_open()) {
-    send_timer_.expires_at(Clock::time_point::max());
-    co_await send_timer_.async_wait(kAwait);
-  }
-  if (!stream_->is_open()) co_return Gone();
-  answer_.reset();
+  AWAIT(Send(frame));
+  while (offered_.count() == 0) AWAIT(Await(*task_, offered_));
 
-  Result<os::Channel> channel = os::Channel::Open();
-  if (!channel.ok()) co_return channel.error();
-  *frame.mutable_upload() = offer_->DescribeUpload();
-  if (Status sent = co_await Send(frame, {&channel->theirs, 1}); !sent.ok()) co_return sent;
-  if (!stream_->is_open()) co_return Gone();
-  channel->theirs = {};  // Or the upload would never be seen to end.
-  load_ = catalog_.publisher().Publish(ticket_, *std::exchange(offer_, {}),
-                                       std::move(channel->ours), AttachTo(request));
-  co_return co_await AwaitAnswer();
+  CO_LET(os::Channel channel, os::Channel::Open());
+  v1::Upload& order = *frame.mutable_upload();
+  for (const size_t i : manifest_->UploadOrder()) order.add_order(static_cast<uint32_t>(i));
+  AWAIT(Send(frame, {&channel.theirs, 1}));
+  core::Publisher::Upload upload{*std::exchange(manifest_, {}), std::move(channel.ours)};
+  co_return upload;
 }
 
 Status AttachSession::TakeOffer(const v1::Offer& part) {
-  if (!offer_ || offered_)
+  if (!manifest_ || offered_.count() != 0)
     return Fail(Code::kProtocol, "it is not this connection's turn to build");
-  TRY(offer_->Add(part));
-  offered_ = part.complete();
-  if (offered_) Answer({});
+  std::vector<formats::Tensor> tensors;
+  for (const v1::Tensor& offered : part.tensors()) {
+    tensors.push_back({.name = offered.name(),
+                       .dtype = offered.dtype(),
+                       .shape = {offered.shape().begin(), offered.shape().end()},
+                       .range = {0, offered.bytes()}});
+    if (offered.has_scale()) tensors.back().scale = offered.scale();
+  }
+  formats::Metadata metadata;
+  for (const v1::MetadataPart& entry : part.metadata()) metadata[entry.key()] += entry.value();
+  TRY(manifest_->Add(std::move(tensors), metadata, part.ByteSizeLong()));
+  if (part.complete()) offered_.Notify();
   return {};
 }
 
-AttachSession::Async<Status> AttachSession::SendModel(catalog::Attachment attachment) {
-  const catalog::Content& content = *attachment.snapshot.content;
-  for (size_t first = 0; first < content.checkpoint->files.size(); first += kMaxFilesPerFrame) {
-    if (first > 0) {
-      if (Status drained = co_await AwaitDrain(); !drained.ok()) co_return drained;
-    }
-    const Result<FileBatch> batch = ShareFiles(attachment, first);
-    if (!batch.ok()) co_return batch.error();
-    if (Status sent = co_await Send(batch->frame, batch->files); !sent.ok()) co_return sent;
-  }
-  if (Status sent = co_await Send(attachment.snapshot.arrangement->attach_frames); !sent.ok())
-    co_return sent;
-
+core::Async<> AttachSession::SendModel(const core::Attachment& attachment, bool stoppable) {
+  if (!lease_) co_return Gone();
+  const core::Version& version = *attachment.version;
+  const core::ContentPtr content = version.content;
+  const core::ArrangementPtr arrangement = version.arrangement;
   v1::DaemonFrame frame;
+  if (stoppable && !version.is_copy() && os::ThisPlatform().overwrites_mapped_files) {
+    CO_LET(const os::File alarm, catalog_.OpenAlarm(version, peer_.user_id));
+    frame.mutable_alarm();
+    AWAIT(Send(frame, {&alarm, 1}));
+  }
+  for (size_t first = 0; first < content->checkpoint->files.size(); first += kMaxFilesPerFrame) {
+    if (first > 0) AWAIT(AwaitDrain());
+    CO_LET(const FileBatch batch, ShareFiles(*content, attachment.first_file, first));
+    AWAIT(Send(batch.frame, batch.files));
+  }
+  AWAIT(Send(arrangement->attach_frames));
+
   frame.mutable_attached()->set_name(attachment.name);
-  frame.mutable_attached()->set_version(attachment.snapshot.version);
-  frame.mutable_attached()->set_format(content.checkpoint->format);
+  frame.mutable_attached()->set_version(version.id);
+  frame.mutable_attached()->set_format(content->checkpoint->format);
   if (attachment.node) frame.mutable_attached()->set_node(*attachment.node);
   frame.mutable_attached()->set_path(ToUtf8(attachment.path.string()));
-  co_return co_await Send(frame);
+  AWAIT(Send(frame));
+  co_return Status();
 }
 
 // A peer gets one batch of files at a time. No event says that a socket has drained.
-AttachSession::Async<Status> AttachSession::AwaitDrain() {
+core::Async<> AttachSession::AwaitDrain() {
   const Clock::time_point start = Clock::now();
   while (stream_->is_open() && stream_->HasFilesInFlight()) {
     const Clock::duration waited = Clock::now() - start;
@@ -349,14 +362,13 @@ AttachSession::Async<Status> AttachSession::AwaitDrain() {
   co_return Status();
 }
 
-AttachSession::Async<Status> AttachSession::Send(v1::DaemonFrame frame,
-                                                 std::span<const os::File> files) {
+core::Async<> AttachSession::Send(const v1::DaemonFrame& frame, std::span<const os::File> files) {
   const std::string bytes = Framed(frame);
-  co_return co_await Send(bytes, files);
+  AWAIT(Send(bytes, files));
+  co_return Status();
 }
 
-AttachSession::Async<Status> AttachSession::Send(std::string_view bytes,
-                                                 std::span<const os::File> files) {
+core::Async<> AttachSession::Send(std::string_view bytes, std::span<const os::File> files) {
   while (!bytes.empty()) {
     if (!stream_->is_open()) co_return Gone();
     const Result<size_t> sent = stream_->SendSome(bytes, files);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <boost/asio/awaitable.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <functional>
 #include <memory>
@@ -19,8 +18,8 @@ namespace weightd::server {
 // Asio and buffers one frame, so a peer can stall or flood nothing but itself.
 class AttachSession : public std::enable_shared_from_this<AttachSession> {
  public:
-  AttachSession(std::unique_ptr<os::LocalStream> stream, os::Peer peer, catalog::Standing standing,
-                catalog::Catalog& catalog);
+  AttachSession(std::unique_ptr<os::LocalStream> stream, os::Peer peer, core::Standing standing,
+                core::Catalog& catalog);
 
   // `on_end` is called once, when the connection is over.
   void Start(std::function<void()> on_end);
@@ -32,55 +31,49 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
   bool has_asked() const { return has_asked_; }
 
  private:
-  template <typename T>
-  using Async = boost::asio::awaitable<T>;
+  template <typename T = std::monostate>
+  using Async = core::Async<T>;
 
-  void Spawn(Async<Status> coroutine);
+  void Spawn(Async<> coroutine);
   void EndUnlessHeardFrom();
 
-  Async<Status> Listen();
-  Async<void> Throttle();
+  Async<> Listen();
   Status Handle(const std::string& payload);
   Status Ask();
 
-  Async<Status> Serve(v1::AttachRequest request);
-  Async<Status> AwaitModel(const v1::AttachRequest& request);
-  Async<Status> AwaitPublication(const v1::AttachRequest& request);
-  Async<Status> Build(const v1::AttachRequest& request);
+  Async<> Serve(v1::AttachRequest message);
+  Async<core::Publisher::Upload> Build();
   Status TakeOffer(const v1::Offer& part);
-  // Takes the lease at once, before anything can evict or replace the model, and answers.
-  catalog::Done<std::string> AttachTo(const v1::AttachRequest& request);
-  Async<Status> ServePrefetch(v1::Prefetch request);
-  Async<Status> SendLast(v1::DaemonFrame frame);
-  void Answer(Status outcome);
-  Async<Status> AwaitAnswer(v1::Progress::Stage stage = v1::Progress::STAGE_READING);
-  Async<Status> SendModel(catalog::Attachment attachment);
-  Async<Status> AwaitDrain();
-  Async<Status> Send(v1::DaemonFrame frame, std::span<const os::File> files = {});
-  Async<Status> Send(std::string_view bytes, std::span<const os::File> files = {});
+  Async<> ServePrefetch(v1::Prefetch request);
+  // Tells the client how far the task is, from now until the hold ends.
+  core::Hold ShowProgress();
+  void SendProgressAfter(core::Clock::duration pause);
+  Async<> SendLast(v1::DaemonFrame frame);
+  Async<> SendModel(const core::Attachment& attachment, bool stoppable);
+  Async<> AwaitDrain();
+  Async<> Send(const v1::DaemonFrame& frame, std::span<const os::File> files = {});
+  Async<> Send(std::string_view bytes, std::span<const os::File> files = {});
 
   std::unique_ptr<os::LocalStream> stream_;
   os::Peer peer_;
-  catalog::Standing standing_;
-  catalog::Catalog& catalog_;
+  core::Standing standing_;
+  core::Catalog& catalog_;
   std::function<void()> on_end_;
 
   boost::asio::steady_timer read_deadline_;
   boost::asio::steady_timer send_timer_;
-  catalog::Clock::time_point window_start_;
+  boost::asio::steady_timer progress_timer_;
+  core::Clock::time_point window_start_;
   size_t frames_in_window_ = 0;
   bool has_asked_ = false;
   bool mid_frame_ = false;
 
-  catalog::Id load_ = 0;
-  bool load_outlives_us_ = false;
-  std::shared_ptr<memory::Job> job_ = std::make_shared<memory::Job>();
-  std::optional<Status> answer_;
-  std::optional<catalog::Attachment> attachment_;  // Until it is sent.
-  catalog::Id ticket_ = 0;
-  std::optional<catalog::Offer> offer_;  // While the client builds.
-  bool offered_ = false;
-  catalog::Id lease_ = 0;
+  core::TaskPtr task_;
+  bool task_outlives_us_ = false;
+  bool shows_progress_ = false;
+  std::optional<core::Manifest> manifest_;  // While the client builds.
+  core::Signal offered_;
+  core::Hold lease_;
   std::string leased_version_;
 };
 

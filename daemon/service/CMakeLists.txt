@@ -1,9 +1,9 @@
 weightd_layer(weightd_settings
   SOURCES settings.cc config/converters.cc config/document.cc config/findings.cc config/folders.cc
           config/keys.cc config/listeners.cc config/models.cc config/options.cc
-          config/resolve.cc config/section.cc config/slips.cc
+          config/resolve.cc config/section.cc
           ${WEIGHTD_OS}/pem.cc
-  PUBLIC weightd_server
+  PUBLIC weightd_server spdlog::spdlog
   PRIVATE CLI11::CLI11 weightd_crypto PkgConfig::xxhash tomlplusplus::tomlplusplus)
 
 weightd_layer(weightd_service

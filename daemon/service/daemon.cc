@@ -16,24 +16,31 @@ namespace {
 // Locking takes milliseconds on huge pages, and seconds for a large model on small ones. Clients do
 // not need it, so they wait only this long for a status that shows it done.
 constexpr std::chrono::milliseconds kLockingPatience{400};
+constexpr std::chrono::seconds kSavingPatience{8};
+constexpr std::chrono::seconds kStoppingPatience{3};
 
 void Warn(const Note& note) {
   spdlog::warn("{}{}{}", note.message, note.remedy.empty() ? "" : "; ", note.remedy);
 }
 
-catalog::Configuration ConfigurationOf(const Settings& settings, const state::Folder* state) {
+core::Configuration ConfigurationOf(const Settings& settings) {
   // The roots restrict operators too, for which there is no reason without members.
-  const auto roots = settings.group ? settings.model_roots : std::vector<std::filesystem::path>();
+  return {settings.limits, settings.group ? settings.model_roots : core::ModelRoots(),
+          settings.models};
+}
+
+v1::Setup SetupOf(const Settings& settings, const state::Folder* state) {
   v1::Setup setup;
   static const auto kStart = std::chrono::system_clock::now();
   setup.set_start_time_seconds(std::chrono::system_clock::to_time_t(kStart));
   setup.set_uid(os::UserId());
   if (settings.group) setup.set_gid(*settings.group);
-  for (const std::filesystem::path& root : roots) setup.add_model_roots(ToUtf8(root.string()));
+  for (const std::filesystem::path& root : ConfigurationOf(settings).model_roots)
+    setup.add_model_roots(ToUtf8(root.string()));
   setup.set_runtime_dir(ToUtf8(settings.runtime_dir.string()));
   if (state != nullptr) setup.set_state_dir(ToUtf8(state->path().string()));
   setup.set_config_file(ToUtf8(settings.config_file.string()));
-  return {settings.limits, roots, settings.models, std::move(setup)};
+  return setup;
 }
 
 Result<os::ClaimedFolder> ClaimRuntimeFolder(const Settings& settings) {
@@ -56,10 +63,7 @@ Result<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings) {
   std::unique_ptr<Daemon> daemon(new Daemon(settings, std::move(runtime), std::move(store)));
 
   TRY(daemon->OpenState());
-  const catalog::Configuration configuration = ConfigurationOf(settings, daemon->state_.get());
-  daemon->Open(
-      TRY(catalog::Adopt(*daemon->store_, daemon->state_.get(), configuration.model_roots)),
-      configuration);
+  TRY(daemon->Open());
   daemon->WatchPressure();
   TRY(daemon->Listen());
   daemon->started_ = true;
@@ -69,14 +73,23 @@ Result<std::unique_ptr<Daemon>> Daemon::Start(const Settings& settings) {
   return daemon;
 }
 
+Daemon::Parts::Parts(std::unique_ptr<memory::Store> its_store, const Settings& settings,
+                     server::Api::Reloader reload)
+    : store(std::move(its_store)),
+      alarms(settings.runtime_dir / "alarms"),
+      catalog(loop, *store, alarms, settings.limits),
+      api(loop, catalog, std::move(reload)) {}
+
 Daemon::Daemon(Settings settings, os::ClaimedFolder runtime, std::unique_ptr<memory::Store> store)
     : settings_(std::move(settings)),
       runtime_(std::move(runtime)),
-      store_(std::move(store)),
-      catalog_(loop_, *store_, settings_.limits),
-      api_(loop_, catalog_, [this] { return Reload(); }) {
-  tcp_ = std::make_unique<TcpListeners>(api_);
-  loop_.Start();
+      parts_(std::make_unique<Parts>(std::move(store), settings_, [this] { return Reload(); })) {
+  tcp_ = std::make_unique<TcpListeners>(parts_->api);
+  parts_->loop.Start();
+}
+
+void Daemon::AddNote(const Note& note) {
+  parts_->loop.Call([&] { parts_->api.facts().notes[note.topic] = note; });
 }
 
 Status Daemon::OpenState() {
@@ -84,7 +97,7 @@ Status Daemon::OpenState() {
       state::Folder::Open(settings_.state_dir)
           .About("the state folder " + Quoted(settings_.state_dir.string()));
   if (state.ok()) {
-    state_ = *std::move(state);
+    parts_->state = *std::move(state);
     return {};
   }
   if (!settings_.state_dir_is_default) return state.error();
@@ -93,27 +106,35 @@ Status Daemon::OpenState() {
                   "nothing is saved, so a restart forgets all but copies: " + state.error().message,
                   "give it a folder with --state-dir"};
   Warn(note);
-  loop_.Call([&] { catalog_.AddNote(note); });
+  AddNote(note);
   return {};
 }
 
-void Daemon::Open(catalog::Inheritance inheritance, const catalog::Configuration& configuration) {
-  if (inheritance.damage) Warn(*inheritance.damage);
+Status Daemon::Open() {
+  const core::Configuration configuration = ConfigurationOf(settings_);
+  state::Inheritance inheritance = TRY(
+      state::Adopt(*parts_->store, parts_->state.get(), parts_->alarms, configuration.model_roots));
+  if (inheritance.damage) {
+    Warn(*inheritance.damage);
+    AddNote(*inheritance.damage);
+  }
   if (!inheritance.models.empty())
     spdlog::info("adopted {}", CountOf(inheritance.models.size(), "model"));
-  store_->Keep(false);
+  parts_->store->Keep(false);
   std::promise<void> promise;
   const std::future<void> locked = promise.get_future();
-  loop_.Call([&] {
-    catalog_.Open(std::move(inheritance), configuration, state_.get(),
-                  [promise = std::move(promise)]() mutable { promise.set_value(); });
+  parts_->loop.Call([&] {
+    parts_->api.facts().setup = SetupOf(settings_, parts_->state.get());
+    parts_->catalog.Open(std::move(inheritance), configuration, parts_->state.get(),
+                         [promise = std::move(promise)]() mutable { promise.set_value(); });
   });
   locked.wait_for(kLockingPatience);
+  return {};
 }
 
 void Daemon::WatchPressure() {
-  Result<std::unique_ptr<os::PressureAlarm>> alarm =
-      os::PressureAlarm::Start([this] { loop_.Post([this] { catalog_.CheckPressure(); }); });
+  Result<std::unique_ptr<os::PressureAlarm>> alarm = os::PressureAlarm::Start(
+      [this] { parts_->loop.Post([this] { parts_->catalog.CheckPressure(); }); });
   if (alarm.ok()) {
     alarm_ = *std::move(alarm);
   } else {
@@ -126,13 +147,13 @@ Status Daemon::Listen() {
   RemoveSockets();  // We hold the folder's claim, so whoever made them is dead.
   for (const std::string& line : TRY(tcp_->Apply(settings_))) spdlog::info("{}", line);
   const std::filesystem::path& folder = runtime_.path();
-  attach_ = TRY(loop_.Call([&] {
-    return server::AttachServer::Listen(folder / os::kAttachSocket, settings_.group, loop_,
-                                        catalog_);
+  attach_ = TRY(parts_->loop.Call([&] {
+    return server::AttachServer::Listen(folder / os::kAttachSocket, settings_.group, parts_->loop,
+                                        parts_->catalog);
   }));
-  admin_ = TRY(LocalEndpoint::ForOperators(folder / os::kAdminSocket, api_));
+  admin_ = TRY(LocalEndpoint::ForOperators(folder / os::kAdminSocket, parts_->api));
   // Last, so that a daemon which answers status answers everything.
-  status_ = TRY(LocalEndpoint::ForGroup(folder / os::kStatusSocket, settings_.group, api_));
+  status_ = TRY(LocalEndpoint::ForGroup(folder / os::kStatusSocket, settings_.group, parts_->api));
   return {};
 }
 
@@ -141,13 +162,10 @@ Result<v1::ReloadResponse> Daemon::Reload() {
   Result<v1::ReloadResponse> response = ApplyNewSettings();
   if (response.ok()) return response;
   spdlog::error("the reload changed nothing: {}", response.error().message);
-  loop_.Call([&] {
-    catalog_.AddNote(
-        {"config",
-         "the last reload failed, and changed nothing: " + Printable(response.error().message),
-         "mend the file and reload, or the next start fails too"});
-    catalog_.counters().set_failed_reloads(catalog_.counters().failed_reloads() + 1);
-  });
+  AddNote({"config",
+           "the last reload failed, and changed nothing: " + Printable(response.error().message),
+           "mend the file and reload, or the next start fails too"});
+  parts_->loop.Call([&] { ++parts_->api.facts().failed_reloads; });
   return response;
 }
 
@@ -161,11 +179,13 @@ Result<v1::ReloadResponse> Daemon::ApplyNewSettings() {
   // Nothing can fail from here on.
   settings_ = std::move(next);
   spdlog::set_level(spdlog::level::from_str(settings_.log_level));
-  const catalog::Configuration configuration = ConfigurationOf(settings_, state_.get());
-  loop_.Call([&] {
-    std::ranges::move(catalog_.Configure(configuration), std::back_inserter(changes));
-    held_back ? catalog_.AddNote(*held_back) : catalog_.RemoveNote("config");
+  parts_->loop.Call([&] {
+    std::ranges::move(parts_->catalog.Configure(ConfigurationOf(settings_)),
+                      std::back_inserter(changes));
+    parts_->api.facts().setup = SetupOf(settings_, parts_->state.get());
+    parts_->api.facts().notes.erase("config");
   });
+  if (held_back) AddNote(*held_back);
 
   v1::ReloadResponse response;
   spdlog::info("reloaded, with {}", CountOf(changes.size(), "change"));
@@ -187,22 +207,25 @@ Result<v1::ReloadResponse> Daemon::ApplyNewSettings() {
 Daemon::~Daemon() {
   {
     const std::scoped_lock lock(reloading_);
-    store_->Keep(settings_.keep_store || !started_);
+    parts_->store->Keep(settings_.keep_store || !started_);
     tcp_.reset();
   }
-  std::promise<void> saved;
-  const std::future<void> on_drive = saved.get_future();
-  loop_.Call([&] {
-    catalog_.Close();
+  std::promise<void> promise;
+  const std::future<void> saved = promise.get_future();
+  parts_->loop.Call([&] {
+    parts_->catalog.Close([promise = std::move(promise)]() mutable { promise.set_value(); });
     if (attach_) attach_->Close();
-    catalog_.Save([&](const Status&) { saved.set_value(); });
   });
   alarm_.reset();
   status_.reset();
   admin_.reset();
-  on_drive.wait();
-  loop_.Stop();
+  saved.wait_for(kSavingPatience);
+  const bool stopped = parts_->loop.Stop(kStoppingPatience);
   RemoveSockets();
+  parts_->alarms.RemoveUnheard();
+  if (stopped) return;
+  spdlog::warn("stopping without the work that a drive or a server has not answered");
+  parts_.release()->store->Clear();  // The rest stays for that work, should it wake.
 }
 
 void Daemon::RemoveSockets() const {

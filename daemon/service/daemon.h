@@ -25,14 +25,28 @@ class Daemon {
 
   // Reads the settings again and applies the difference, or on any fault nothing. Logs the outcome.
   Result<v1::ReloadResponse> Reload();
-  // Comes from the catalog's thread, and so shows that it is alive.
-  catalog::Pulse TakePulse() { return api_.TakePulse(); }
+  // Comes from the event thread, and so shows that it is alive.
+  server::Pulse TakePulse() { return parts_->api.TakePulse(); }
 
  private:
+  // All that a lane may refer to.
+  struct Parts {
+    Parts(std::unique_ptr<memory::Store> its_store, const Settings& settings,
+          server::Api::Reloader reload);
+
+    std::unique_ptr<memory::Store> store;
+    std::unique_ptr<state::Folder> state;  // Null if the default folder cannot be used.
+    memory::Alarms alarms;
+    core::EventLoop loop;
+    core::Catalog catalog;
+    server::Api api;
+  };
+
   Daemon(Settings settings, os::ClaimedFolder runtime, std::unique_ptr<memory::Store> store);
 
   Status OpenState();
-  void Open(catalog::Inheritance inheritance, const catalog::Configuration& configuration);
+  Status Open();
+  void AddNote(const Note& note);
   void WatchPressure();
   Status Listen();
   void RemoveSockets() const;
@@ -43,12 +57,8 @@ class Daemon {
   std::unique_ptr<TcpListeners> tcp_;
 
   os::ClaimedFolder runtime_;
-  std::unique_ptr<memory::Store> store_;
-  std::unique_ptr<state::Folder> state_;  // Null if the default folder cannot be used.
+  std::unique_ptr<Parts> parts_;
   bool started_ = false;
-  server::EventLoop loop_;
-  catalog::Catalog catalog_;
-  server::Api api_;
   std::unique_ptr<os::PressureAlarm> alarm_;
   std::unique_ptr<server::AttachServer> attach_;
   std::unique_ptr<LocalEndpoint> admin_;

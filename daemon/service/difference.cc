@@ -38,7 +38,7 @@ std::vector<std::string> DescribeChanges(const Settings& present, const Settings
   const auto compare = [&](std::string_view key, const auto& was, const auto& is, auto show) {
     if (was != is) lines.push_back(fmt::format("{}: {}, was {}", key, show(is), show(was)));
   };
-  const catalog::Limits& before = present.limits;
+  const core::Limits& before = present.limits;
   compare("budget", before.budget_bytes, next.limits.budget_bytes, FormatSize);
   compare("min_available", before.floor_bytes, next.limits.floor_bytes, FormatSize);
   compare("idle_timeout", before.idle_timeout, next.limits.idle_timeout, DescribeTimeout);

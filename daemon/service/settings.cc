@@ -71,9 +71,9 @@ void PrintVerdict(const Settings& settings) {
              CountOf(settings.models.size(), "model"), CountOf(settings.notes.size(), "warning"));
 }
 
-Result<Settings> ReadFirst(Settings given, config::Scrutiny scrutiny) {
+Result<Settings> ReadFirst(Settings given, config::CheckDepth depth) {
   given.total_memory = TRY(os::ReadHostMemory()).total;
-  return config::Resolve(given, scrutiny);
+  return config::Resolve(given, depth);
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ std::variant<Settings, int> ParseCommandLine(std::span<const char* const> argume
   }
 
   Result<Settings> settings =
-      ReadFirst(given, *check ? config::Scrutiny::kFiles : config::Scrutiny::kText);
+      ReadFirst(given, *check ? config::CheckDepth::kFiles : config::CheckDepth::kText);
   if (!settings.ok()) {
     // Editors can go to a line that starts with FILE:LINE.
     fmt::print(stderr, "{}{}\n", file.empty() ? "weightd: " : "", settings.error().message);
@@ -118,7 +118,7 @@ std::variant<Settings, int> ParseCommandLine(std::span<const char* const> argume
 }
 
 Result<Settings> ReadAgain(const Settings& settings) {
-  return config::Resolve(settings, config::Scrutiny::kText);
+  return config::Resolve(settings, config::CheckDepth::kText);
 }
 
 }  // namespace weightd::service

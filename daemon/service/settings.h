@@ -8,11 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/load_request.h"
 #include "common/base/note.h"
 #include "common/base/result.h"
-#include "daemon/catalog/limits.h"
+#include "daemon/model/limits.h"
 #include "daemon/server/tcp_endpoint.h"
-#include "weightd/v1/model.pb.h"
 
 namespace weightd::service {
 
@@ -23,15 +23,15 @@ struct Settings {
   std::filesystem::path state_dir;
   bool state_dir_is_default = true;
   std::filesystem::path store_dir;
-  catalog::Limits limits;
+  core::Limits limits;
   bool keep_store = false;
   std::string log_level = "info";
   std::optional<uint32_t> group;
   std::vector<std::filesystem::path> model_roots;
   std::optional<server::TcpEndpoint> grpc;
   std::optional<server::TcpEndpoint> metrics;
-  std::vector<v1::LoadRequest> models;  // Each has a name of its own.
-  std::vector<Note> notes;              // What is allowed, but may not be what was meant.
+  std::vector<LoadRequest> models;  // Each has a name of its own.
+  std::vector<Note> notes;          // What is allowed, but may not be what was meant.
 
   std::map<std::string, std::string> flags;  // As typed, by key. They outrank the file.
   uint64_t total_memory = 0;  // What a share is of. Measured once, so that a reload keeps it.

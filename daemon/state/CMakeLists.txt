@@ -1,4 +1,4 @@
 weightd_layer(weightd_state
-  SOURCES checkpoint_codec.cc envelope.cc folder.cc
-  PUBLIC weightd_sources weightd_saved_proto fmt::fmt
-  PRIVATE PkgConfig::xxhash)
+  SOURCES adoption.cc checkpoint_codec.cc codec.cc envelope.cc folder.cc saver.cc
+  PUBLIC weightd_policy
+  PRIVATE weightd_saved_proto weightd_wire PkgConfig::xxhash spdlog::spdlog)

@@ -92,7 +92,9 @@ def attach_error(daemon):
 def test_overwriting_a_mapped_file_is_reported_and_makes_a_new_version(daemon, folder):
     source = write_model(folder / "m.safetensors", OLD)
     before = daemon.load(source, "m", "map")
-    daemon.hold("m")
+    lease = daemon.connect()  # A client of the library would be stopped.
+    lease.request("m")
+    lease.answer()
     events = daemon.admin.call("Models/Watch")
     next(each for each in events if enum_name(each, "kind") == "SYNCED")
 

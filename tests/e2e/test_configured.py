@@ -170,7 +170,7 @@ def test_a_start_applies_what_changed_while_it_was_down(service, folder):
 def test_a_smaller_budget_takes_effect(service, folder):
     for name in ("copied", "mapped"):
         write_segments(folder / f"{name}.safetensors", 2)
-    models = {"c": {"source": "copied.safetensors", "backing": "copy"}, "m": "mapped"}
+    models = {"c": "copied", "m": {"source": "mapped.safetensors", "backing": "map"}}
     daemon = service.start(**models)
     service.reload(f"budget = {SEGMENT}", **models)
     wait_until(lambda: daemon.evicted() == ["c"], "the copy is evicted")

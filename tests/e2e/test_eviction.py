@@ -166,7 +166,7 @@ def test_a_pinned_model_stays_until_it_is_unpinned(start_locking_daemon, load, b
 
 def test_a_pin_that_cannot_be_kept_is_refused(start_locking_daemon, folder):
     daemon = start_locking_daemon("--budget", "16MiB")
-    daemon.load(write_segments(folder / "m.safetensors", 2), "m")
+    daemon.load(write_segments(folder / "m.safetensors", 2), "m", "map")
     with refused("budget", code="RESOURCE_EXHAUSTED"):
         daemon.pin("m")
     assert not daemon.model("m").pinned

@@ -54,7 +54,7 @@ def test_a_model_over_the_budget_is_served_whole_with_its_hot_part_locked(
     start_locking_daemon, source
 ):
     daemon = start_locking_daemon("--budget", "32MiB")
-    model = daemon.load(source, "m", hot=["s3"])
+    model = daemon.load(source, "m", "map", hot=["s3"])
     assert (model.bytes, model.locked_bytes) == (4 * SEGMENT, 2 * SEGMENT)
     assert list(model.hot) == ["s3"]
     assert daemon.reasons("m") == ["ROOM", "BUDGET", "BUDGET", "HOT"]
@@ -69,17 +69,17 @@ def test_a_model_over_the_budget_is_served_whole_with_its_hot_part_locked(
 def test_a_guarantee_beyond_the_budget_is_refused(start_locking_daemon, source):
     daemon = start_locking_daemon("--budget", "32MiB")
     with refused("48.0 MiB", "32.0 MiB", "budget", code="RESOURCE_EXHAUSTED"):
-        daemon.load(source, "m", hot=["s0", "s2", "s3"])
+        daemon.load(source, "m", "map", hot=["s0", "s2", "s3"])
     with refused("64.0 MiB", "32.0 MiB", code="RESOURCE_EXHAUSTED"):
-        daemon.load(source, "m", pin=True)
+        daemon.load(source, "m", "map", pin=True)
     daemon.wait_until_empty()
 
 
 def test_a_refused_guarantee_leaves_the_loaded_model_as_it_was(start_locking_daemon, source):
     daemon = start_locking_daemon("--budget", "32MiB")
-    daemon.load(source, "m", hot=["s3"])
+    daemon.load(source, "m", "map", hot=["s3"])
     with refused("budget", code="RESOURCE_EXHAUSTED"):
-        daemon.load(source, "m", hot=["s*"])
+        daemon.load(source, "m", "map", hot=["s*"])
     assert list(daemon.model("m").hot) == ["s3"]
     assert locked(daemon, "m") == [0, 3]
 
@@ -94,14 +94,14 @@ def test_a_hot_glob_that_matches_nothing_is_refused(start_locking_daemon, source
 def test_a_guarantee_is_refused_where_locking_is_not_allowed(start_unlocking_daemon, source):
     daemon = start_unlocking_daemon()
     with refused("lock", "ulimit -l"):
-        daemon.load(source, "m", hot=["s1"])
+        daemon.load(source, "m", "map", hot=["s1"])
     daemon.wait_until_empty()
 
 
 def test_loading_again_moves_the_guarantee_and_keeps_the_version(start_locking_daemon, source):
     daemon = start_locking_daemon("--budget", "16MiB")
-    before = daemon.load(source, "m", hot=["s1"])
-    after = daemon.load(source, "m", hot=["s2"], priority=3)
+    before = daemon.load(source, "m", "map", hot=["s1"])
+    after = daemon.load(source, "m", "map", hot=["s2"], priority=3)
     assert (after.version, after.priority) == (before.version, 3)
     assert locked(daemon, "m") == [2]
     assert host.counter(daemon.pid, "status", "VmLck") == SEGMENT
@@ -109,9 +109,9 @@ def test_loading_again_moves_the_guarantee_and_keeps_the_version(start_locking_d
 
 def test_a_guarantee_outranks_any_priority(start_locking_daemon, source, other):
     daemon = start_locking_daemon("--budget", "32MiB")
-    daemon.load(other, "high", priority=9)
+    daemon.load(other, "high", "map", priority=9)
     daemon.hold("high")
-    daemon.load(source, "m", hot=["s2"], priority=-9)
+    daemon.load(source, "m", "map", hot=["s2"], priority=-9)
     assert (locked(daemon, "m"), len(locked(daemon, "high"))) == ([2], 1)
 
 
@@ -120,9 +120,9 @@ def test_only_a_higher_priority_takes_from_a_model_in_use(
     start_daemon, source, other, priority, shares
 ):
     daemon = start_daemon("--budget", "48MiB")
-    daemon.load(other, "first")
+    daemon.load(other, "first", "map")
     holder = daemon.hold("first")
-    daemon.load(source, "second", priority=priority)
+    daemon.load(source, "second", "map", priority=priority)
 
     assert (len(daemon.kept("first")), len(daemon.kept("second"))) == shares
     assert daemon.status().used_bytes == 3 * SEGMENT
@@ -133,15 +133,15 @@ def test_only_a_higher_priority_takes_from_a_model_in_use(
 
 def test_two_names_for_one_version_count_once(start_daemon, other):
     daemon = start_daemon("--budget", "32MiB")
-    daemon.load(other, "a")
-    daemon.load(other, "b")
+    daemon.load(other, "a", "map")
+    daemon.load(other, "b", "map")
     assert daemon.kept("a") == daemon.kept("b") == [0, 1]
     assert daemon.status().used_bytes == 2 * SEGMENT
 
 
 def test_hints_move_the_lock_but_never_a_guarantee(start_locking_daemon, source):
     daemon = start_locking_daemon("--budget", "32MiB")
-    daemon.load(source, "m", hot=["s1"])
+    daemon.load(source, "m", "map", hot=["s1"])
     assert locked(daemon, "m") == [0, 1]
     for _ in range(4):
         daemon.prefetch("m", "s2", "s3")
@@ -154,7 +154,7 @@ def test_hints_move_the_lock_but_never_a_guarantee(start_locking_daemon, source)
 
 def test_hints_on_a_lease_give_heat(start_daemon, source):
     daemon = start_daemon("--budget", "16MiB")
-    daemon.load(source, "m")
+    daemon.load(source, "m", "map")
     lease = daemon.connect()
     lease.request("m")
     assert lease.answer()[-1].HasField("attached")
@@ -164,7 +164,7 @@ def test_hints_on_a_lease_give_heat(start_daemon, source):
 
 def test_repeated_faults_win_a_place_and_a_single_pass_does_not(start_daemon, source):
     daemon = start_daemon("--budget", "16MiB")
-    daemon.load(source, "m")
+    daemon.load(source, "m", "map")
     be_seen_using(daemon, source, 1, 2, 3)
     time.sleep(SAMPLING_SECONDS)
     assert daemon.kept("m") == [0]

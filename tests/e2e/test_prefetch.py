@@ -17,7 +17,7 @@ def source(folder):
 def daemon(start_daemon, source):
     """Serves "m", all of it cold but the first segment, which is kept."""
     daemon = start_daemon("--budget", "16MiB")
-    daemon.load(source, "m")
+    daemon.load(source, "m", "map")
     host.evict(source)
     if host.cached_bytes(source) != SEGMENT:
         pytest.skip(f"files in {host.DISK} cannot be dropped from the page cache")

@@ -126,7 +126,7 @@ def test_it_reads_as_safetensors_does(daemon, path, backing):
 def test_every_dtype_is_a_view_in_numpy_and_dlpack(daemon, folder, misalign):
     tensors = {dtype: tensor(3, 4, dtype=dtype) for dtype in DTYPES}
     path = write_model(folder / "m.safetensors", tensors, misalign=misalign)
-    model = weightd.open(path)
+    model = weightd.open(path, backing="map")
     for name, (dtype, code) in DTYPES.items():
         array, described = model.get_tensor(name), model.tensor(name)
         assert (array.dtype, array.shape, array.tobytes()) == (dtype, (3, 4), tensors[name].data)

@@ -205,6 +205,6 @@ def test_a_hint_renews_the_lease_after_a_restart(loaded, how):
 def test_a_hint_says_when_the_new_daemon_lacks_the_model(loaded):
     with start_python(loaded, HINTING) as process:
         assert process.stdout.readline() == "attached\n"
-        loaded.kill()
+        loaded.stop()  # Which empties the store.
         loaded.start().unload("m")
         wait_until(lambda: "no longer holds" in hint(process), "a hint is refused")

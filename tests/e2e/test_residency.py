@@ -27,7 +27,7 @@ def source(folder):
 
 def test_residency_is_the_kernels_at_the_time_of_asking(start_daemon, source):
     daemon = start_daemon("--budget", "16MiB")
-    daemon.load(source, "m")
+    daemon.load(source, "m", "map")
 
     def check():
         segments = daemon.segments("m")
@@ -52,7 +52,7 @@ def test_tensors_that_share_pages_count_only_their_own_bytes(start_daemon, folde
     small = {f"t{i}": tensor(size) for i, size in enumerate([1, 4095, 0, 10_001, 3, 70_000])}
     source = write_model(folder / "m.safetensors", {"first": tensor(2 * SEGMENT), **small})
     daemon = start_daemon("--budget", "16MiB")
-    daemon.hold(daemon.load(source, "m").name).detach()
+    daemon.hold(daemon.load(source, "m", "map").name).detach()
     assert not any(each.HasField("resident_bytes") for each in daemon.tensors("m"))
 
     host.evict(source)
@@ -86,7 +86,7 @@ def test_residency_of_another_users_file_is_a_marked_estimate(start_unlocking_da
     if os.getuid() != 0:
         pytest.skip("only root can run the daemon as a user who does not own the file")
     daemon = start_unlocking_daemon("--budget", "16MiB")
-    daemon.load(source, "m")
+    daemon.load(source, "m", "map")
     host.evict(source)
 
     # mincore would tell this daemon that all of it is in memory.
@@ -110,7 +110,7 @@ def test_without_locks_the_sweep_reads_back_what_is_kept(
 ):
     os.chown(source, ordinary_user, -1)
     daemon = start_unlocking_daemon("--budget", "32MiB")
-    model = daemon.load(source, "m")
+    model = daemon.load(source, "m", "map")
     assert (model.kept_bytes, model.locked_bytes) == (2 * SEGMENT, 0)
     assert daemon.notes("m", "locking")
 
@@ -127,7 +127,7 @@ def test_without_locks_the_sweep_reads_back_what_is_kept(
 def test_a_sparse_terabyte_loads_and_reports(start_daemon, folder):
     daemon = start_daemon("--budget", "32MiB")
     source = write_sparse_model(folder / "m.safetensors", 1024 * GIB)
-    model = daemon.load(source, "m")
+    model = daemon.load(source, "m", "map")
 
     assert model.bytes == source.stat().st_size
     assert 2 * SEGMENT - MIB < model.kept_bytes <= 2 * SEGMENT

@@ -37,7 +37,7 @@ def limited_to(known, shown):
     return {key: limited_to(value, shown.get(key)) for key, value in known.items()}
 
 
-@pytest.mark.parametrize("fixture", ["state-1"])
+@pytest.mark.parametrize("fixture", ["state-1", "state-2"])
 def test_what_an_earlier_release_stored_opens_whole(make_daemon, fixture):
     stored = FIXTURES / fixture
     daemon = make_daemon("--config", str(stored / "weightd.toml"))

@@ -28,10 +28,11 @@ def test_a_model_of_several_segments(daemon, folder, backing):
     assert daemon.digests("tiny-llm") == digests(tensors)
 
 
-def test_a_local_file_is_mapped_by_default(daemon, folder):
-    model = daemon.load(write_model(folder / "m.safetensors", LAYERS))
-    assert enum_name(model, "backing") == "MAP"
-    assert model.backing_reason
+@pytest.mark.parametrize(("budget", "chosen"), [("1GiB", "COPY"), ("16", "MAP")])
+def test_a_local_file_is_copied_by_default_if_it_fits(start_daemon, folder, budget, chosen):
+    model = start_daemon("--budget", budget).load(write_model(folder / "m.safetensors", LAYERS))
+    assert enum_name(model, "backing") == chosen
+    assert "could be overwritten" in model.backing_reason
 
 
 @pytest.mark.parametrize("misalign", [0, 3])

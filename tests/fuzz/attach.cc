@@ -19,11 +19,10 @@ namespace weightd {
 namespace {
 
 // Drops all blocking work, so that no path that the fuzzer invents is ever opened.
-class IdleScheduler final : public catalog::Scheduler {
+class IdleScheduler final : public core::Scheduler {
  public:
-  void Post(catalog::Task /*task*/) override {}
-  void PostAfter(catalog::Clock::duration /*delay*/, catalog::Task /*task*/) override {}
-  void Offload(catalog::Lane /*lane*/, catalog::Task /*task*/) override {}
+  void PostAfter(core::Clock::duration /*delay*/, core::Callback /*callback*/) override {}
+  bool Offload(const core::Lane& /*lane*/, core::Callback /*work*/) override { return true; }
 };
 
 void PlayToDaemon(std::string_view bytes) {
@@ -31,14 +30,15 @@ void PlayToDaemon(std::string_view bytes) {
       *memory::Store::Open(os::Environment("WEIGHTD_FUZZ_STORE").value_or(""));
   spdlog::set_level(spdlog::level::off);
   IdleScheduler scheduler;
-  catalog::Catalog catalog(scheduler, *kStore, {});
-  boost::asio::io_context context;
+  const memory::Alarms alarms("");
+  core::Catalog catalog(scheduler, *kStore, alarms, {});
+  boost::asio::io_context& context = scheduler.context();
   boost::asio::local::stream_protocol::socket ours(context);
   boost::asio::local::stream_protocol::socket theirs(context);
   boost::asio::local::connect_pair(ours, theirs);
 
   const auto session = std::make_shared<server::AttachSession>(
-      os::StreamOver(std::move(ours)), os::Peer(), catalog::Standing(), catalog);
+      os::StreamOver(std::move(ours)), os::Peer(), core::Standing(), catalog);
   int ends = 0;
   session->Start([&] { ++ends; });
   // An offer counts only once the daemon has answered the first frame.
@@ -50,8 +50,9 @@ void PlayToDaemon(std::string_view bytes) {
     context.poll();
   }
   session->End();
+  catalog.Close([] {});
+  context.restart();
   context.poll();
-  catalog.Close();
   if (ends != 1) std::abort();
 }
 

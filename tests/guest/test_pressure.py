@@ -22,7 +22,7 @@ def test_memory_is_given_back_and_taken_again(machine, free, budget, report):
         return machine.counter("/proc/meminfo", "Mlocked")
 
     with GuestDaemon(machine, budget) as daemon, Workload(machine) as engine:
-        daemon.load(model, "--hot", model.tensor_name(hot))
+        daemon.load(model, "--backing", "map", "--hot", model.tensor_name(hot))
         engine.attach(model)  # A model with a client is not evicted whole.
         at_first = locked()
         assert at_first >= model.bytes

@@ -19,7 +19,7 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
         GuestDaemon(machine, budget, lock_limit=DEFAULT_LOCK_LIMIT) as daemon,
         Workload(machine) as engine,
     ):
-        daemon.load(model)
+        daemon.load(model, "--backing", "map")
         status = daemon.only_model()
         assert status["locked_bytes"] <= DEFAULT_LOCK_LIMIT
         assert "locking" in topics(status)
@@ -47,7 +47,7 @@ def test_a_daemon_that_cannot_lock_sweeps_a_model_back_in(machine, free, budget,
 def test_residency_of_another_users_file_is_an_estimate(machine, free, report):
     model = make_model(machine, free / 2, owner=0)
     with GuestDaemon(machine, model.bytes // 4) as daemon:
-        daemon.load(model)
+        daemon.load(model, "--backing", "map")
         machine.drop_caches()
         status = daemon.only_model()
         locked = machine.counter("/proc/meminfo", "Mlocked")
@@ -73,7 +73,7 @@ def test_prefetch_reads_only_what_is_cold(machine, free, report):
             daemon.ctl("prefetch", model.name, *map(model.tensor_name, wanted))
 
         # The hot tensor fills the budget, so that nothing is read in order to be locked.
-        daemon.load(model, "--hot", model.tensor_name(0))
+        daemon.load(model, "--backing", "map", "--hot", model.tensor_name(0))
         machine.drop_caches()
         engine.map(model)
         engine.use(warm)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
-#include "client/cli/output.h"
+#include "client/cli/rpc/attachment.h"
+#include "client/cli/terminal/output.h"
 #include "common/base/size.h"
 #include "common/base/text.h"
 #include "common/os/process.h"

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/outline.h"
-#include "client/cli/output.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/views/outline.h"
 #include "common/base/text.h"
 #include "common/os/locate.h"
 

@@ -1,6 +1,6 @@
 // The scripts know no command: each passes the line to `weightctl complete`, and shows its answer.
 #include "client/cli/commands/all.h"
-#include "client/cli/output.h"
+#include "client/cli/terminal/output.h"
 
 namespace weightd::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/describe.h"
 #include "client/cli/doctor/diagnosis.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
-#include "client/cli/table.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/table.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/views/json.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/export_plan.h"
-#include "client/cli/output.h"
-#include "client/cli/progress_bar.h"
+#include "client/cli/rpc/attachment.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/progress_bar.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/weights/export_plan.h"
 #include "common/base/size.h"
 #include "common/base/text.h"
 #include "common/os/new_folder.h"

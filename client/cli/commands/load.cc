@@ -1,14 +1,14 @@
 #include <chrono>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/json.h"
-#include "client/cli/member_load.h"
-#include "client/cli/output.h"
-#include "client/cli/placement_view.h"
-#include "client/cli/progress_bar.h"
-#include "client/cli/source_arguments.h"
+#include "client/cli/commands/source_arguments.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/rpc/member_load.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/progress_bar.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/views/json.h"
+#include "client/cli/views/placement_view.h"
 #include "common/base/size.h"
 #include "common/base/text.h"
 #include "common/wire/descriptors.h"
@@ -23,7 +23,8 @@ hf: and ollama: name a model in that tool's local cache; nothing is downloaded.
 Backings:
   map    your own files, kept in the page cache
   copy   a read-only copy in the daemon's store, safe from changes to the source
-  auto   map, unless the source is better copied; `weightctl status MODEL` says why
+  auto   copy if that fits in free room, but map the files of hf: and ollama:, which are
+         never written again; `weightctl status MODEL` says why
 
 A copy holds the whole folder, but for dot files, a trainer's state, other forms of the
 weights and what --exclude names; `weightctl inspect SOURCE` lists those.
@@ -79,6 +80,7 @@ class Load final : public Command {
     arguments.Flag("--pin", pin_, "Keep all of it in memory, and never evict it");
     arguments.Option("--idle-timeout", "DURATION", idle_timeout_,
                      "Evict it when unused for this long, such as 30m; 0 is never");
+    arguments.Flag("--no-follow", no_follow_, "Do not load it again when its source changes");
     arguments.Flag("--verify", verify_, "Check the weights as `verify` does, before any attach");
     arguments.Flag("--json", json_, "Print the model as JSON");
     arguments.Flag("-q,--quiet", quiet_, "Print no progress, summary or notes");
@@ -118,6 +120,7 @@ class Load final : public Command {
     request.set_pad_rows(pad_rows_);
     request.set_repack(repack_);
     request.set_verify(verify_);
+    request.set_no_follow(no_follow_);
     for (const std::string& glob : hot_) request.add_hot(ToUtf8(glob));
     request.set_priority(priority_);
     request.set_pin(pin_);
@@ -151,6 +154,7 @@ class Load final : public Command {
   std::optional<std::chrono::seconds> idle_timeout_;  // Nothing leaves it to the daemon.
   bool pin_ = false;
   bool verify_ = false;
+  bool no_follow_ = false;
   bool json_ = false;
   bool quiet_ = false;
 };

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/outline.h"
-#include "client/cli/output.h"
-#include "client/cli/screen.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/screen.h"
+#include "client/cli/views/outline.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

@@ -1,8 +1,8 @@
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/json.h"
-#include "client/cli/metadata_view.h"
-#include "client/cli/output.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/json.h"
+#include "client/cli/views/metadata_view.h"
 
 namespace weightd::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/output.h"
-#include "client/cli/warming.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/rpc/warming.h"
+#include "client/cli/terminal/output.h"
 #include "common/base/text.h"
 #include "common/os/platform.h"
 #include "common/os/process.h"
@@ -13,7 +13,8 @@ namespace {
 
 constexpr const char* kPathDetails =
     R"~(An engine that maps the files at this path shares the warm weights.
-An evicted model is warmed first.
+An evicted model is warmed first. It fails if the files of a mapped model have changed
+or gone, and the path would not lead to what is served.
 
 Examples:
   my-engine --model "$(weightctl path gpt2)"
@@ -69,7 +70,7 @@ class Path final : public Command {
 
  private:
   Result<v1::Model> Find(const Daemon& daemon) const {
-    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_));
+    const v1::GetStatusResponse status = TRY(daemon.GetStatus(model_, true));
     if (!status.models().empty()) return status.models(0);
     return Fail(Code::kNotFound, "{} is not loaded; see `weightctl status`", Quoted(model_));
   }

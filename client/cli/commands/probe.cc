@@ -1,9 +1,9 @@
 #include <weightd/weightd.h>
 
-#include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/output.h"
+#include "client/cli/rpc/attachment.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
 #include "client/probe/gpu_survey.h"
 #include "client/probe/model_pages.h"
 #include "client/probe/records.h"

@@ -1,9 +1,9 @@
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
-#include "client/cli/table.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/table.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/views/json.h"
 #include "common/base/size.h"
 
 namespace weightd::cli {

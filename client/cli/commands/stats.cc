@@ -1,13 +1,13 @@
 #include <set>
 #include <vector>
 
-#include "client/cli/attachment.h"
 #include "client/cli/commands/all.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
-#include "client/cli/progress_bar.h"
-#include "client/cli/statistics.h"
-#include "client/cli/table.h"
+#include "client/cli/rpc/attachment.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/progress_bar.h"
+#include "client/cli/terminal/table.h"
+#include "client/cli/views/json.h"
+#include "client/cli/weights/statistics.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

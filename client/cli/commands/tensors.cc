@@ -1,8 +1,8 @@
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
-#include "client/cli/tensor_table.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/json.h"
+#include "client/cli/views/tensor_table.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

@@ -5,10 +5,10 @@
 #include <optional>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/output.h"
-#include "client/cli/screen.h"
-#include "client/cli/top_view.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/terminal/screen.h"
+#include "client/cli/views/top_view.h"
 #include "common/base/text.h"
 #include "common/os/terminal.h"
 

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/output.h"
-#include "client/cli/warming.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/rpc/warming.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/describe.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

@@ -1,10 +1,10 @@
 #include <fmt/chrono.h>
 #include <ctime>
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/describe.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/describe.h"
+#include "client/cli/views/json.h"
 #include "common/base/text.h"
 
 namespace weightd::cli {

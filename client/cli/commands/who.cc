@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "client/cli/commands/all.h"
-#include "client/cli/daemon.h"
-#include "client/cli/json.h"
-#include "client/cli/output.h"
-#include "client/cli/weight_paths.h"
-#include "client/cli/who_view.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/terminal/output.h"
+#include "client/cli/views/json.h"
+#include "client/cli/views/who_view.h"
+#include "client/cli/weights/weight_paths.h"
 #include "common/base/text.h"
 #include "common/os/mappers.h"
 #include "common/os/process.h"

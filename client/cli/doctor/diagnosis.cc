@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/cli/describe.h"
 #include "client/cli/doctor/checks.h"
+#include "client/cli/views/describe.h"
 #include "common/base/text.h"
 #include "common/os/platform.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/cli/daemon.h"
-#include "client/cli/weight_paths.h"
+#include "client/cli/rpc/daemon.h"
+#include "client/cli/weights/weight_paths.h"
 #include "common/os/host_memory.h"
 #include "common/os/paths.h"
 #include "common/os/process.h"

@@ -1,6 +1,7 @@
 /* The weightd client library: maps a model that the daemon keeps warm into this process.
  *
- * The library installs no signal handler and never aborts. Only weightd_copy and weightd_upload
+ * The library never aborts, and has no signal handler but the one that
+ * WEIGHTD_ATTACH_SURVIVE_OVERWRITE does without. Only weightd_copy and weightd_upload
  * take locks or start threads, which end before the call does; CUDA has its own. Any thread may use
  * a model until it is detached. Every pointer that a model hands out, tensor data included, stays
  * valid until weightd_detach, whatever becomes of the daemon. Strings are UTF-8 and end in a NUL. A
@@ -81,7 +82,10 @@ enum {
    * the firmware gives the GPU no node, the calling thread's CPUs decide as usual. */
   WEIGHTD_ATTACH_NEAR_GPU = 1 << 6,
   /* With `dtype`: converts every float tensor, even one that the model's engine keeps wider. */
-  WEIGHTD_ATTACH_NARROW_ALL = 1 << 7
+  WEIGHTD_ATTACH_NARROW_ALL = 1 << 7,
+  /* Goes on with changed weights if a file that is mapped in place is overwritten. Without it, the
+   * process and its forked children are then stopped by SIGBUS, with a line on standard error. */
+  WEIGHTD_ATTACH_SURVIVE_OVERWRITE = 1 << 8
 };
 
 typedef enum weightd_stage {

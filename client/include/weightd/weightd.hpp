@@ -53,6 +53,7 @@ struct AttachOptions {
   bool repack = false;
   std::optional<uint32_t> near_gpu;  // Takes the replica nearest to this CUDA device.
   bool narrow_all = false;
+  bool survive_overwrite = false;
 };
 
 // The fields mean what those of weightd_upload_options do.
@@ -97,6 +98,7 @@ class Relay {
     if (options_.pad_rows) plain.flags |= WEIGHTD_ATTACH_PAD_ROWS;
     if (options_.repack) plain.flags |= WEIGHTD_ATTACH_REPACK;
     if (options_.narrow_all) plain.flags |= WEIGHTD_ATTACH_NARROW_ALL;
+    if (options_.survive_overwrite) plain.flags |= WEIGHTD_ATTACH_SURVIVE_OVERWRITE;
     if (options_.near_gpu) plain.flags |= WEIGHTD_ATTACH_NEAR_GPU;
     plain.runtime_dir = options_.runtime_dir.c_str();
     plain.source = options_.source.c_str();

@@ -25,6 +25,7 @@ ATTACH_PAD_ROWS = 1 << 4
 ATTACH_REPACK = 1 << 5
 ATTACH_NEAR_GPU = 1 << 6
 ATTACH_NARROW_ALL = 1 << 7
+ATTACH_SURVIVE_OVERWRITE = 1 << 8
 UPLOAD_STAGED = 1 << 0
 PATHS = {0: "none", 1: "direct", 2: "staged", 3: "mixed"}
 PREFETCH_WAIT = 1 << 0

@@ -188,6 +188,7 @@ def open(
     timeout: float | None = None,
     progress: OnProgress | None = None,
     runtime_dir: Path | None = None,
+    survive_overwrite: bool = False,
 ) -> Model:
     """Attaches a model, which the daemon loads first if it has to.
 
@@ -203,6 +204,8 @@ def open(
         timeout: Seconds to wait at most. The load goes on afterwards.
         progress: Called on this thread during a load. If it raises, the load is given up.
         runtime_dir: The only folder to look for the daemon in.
+        survive_overwrite: Go on with changed weights if a file that is mapped in place is
+            overwritten. Otherwise that stops this process.
     """
     origin = Origin.of(framework, node, runtime_dir, device)
     spelled = _abi.encode(_options.spell(model), "the model")
@@ -210,6 +213,8 @@ def open(
     options = _options.make_options(
         waiter, numa=numa, node=node, timeout=timeout, runtime_dir=runtime_dir
     )
+    if survive_overwrite:
+        options.flags |= _abi.ATTACH_SURVIVE_OVERWRITE
     if origin.gpu is not None:
         _options.aim_at_gpu(options, origin.gpu)
     _options.add_load_options(

@@ -71,17 +71,6 @@ bool CgroupsAllowSwap(const fs::path& process, const fs::path& root) {
   return allowed;
 }
 
-// The kernel writes a space as \040.
-std::string UnescapeMountPoint(std::string_view field) {
-  std::string path(TakeUntil(field, '\\'));
-  while (field.size() >= 3) {
-    path += static_cast<char>(NumberInBase(field.substr(0, 3), 8));
-    field.remove_prefix(3);
-    path += TakeUntil(field, '\\');
-  }
-  return path;
-}
-
 void ApplyTmpfsOptions(std::string_view options, const fs::path& root, Mount& mount) {
   mount.bytes = MemoryFigure(root, "MemTotal") / 2;  // The kernel does not list its default.
   while (!options.empty()) {

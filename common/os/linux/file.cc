@@ -1,10 +1,12 @@
 #include "common/os/file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -60,6 +62,7 @@ Result<FileIdentity> Identify(int folder, const char* path, int flags) {
       .born_ns = (about.stx_mask & STATX_BTIME) != 0 ? nanoseconds(about.stx_btime) : 0,
       .bytes = about.stx_size,
       .modified_ns = nanoseconds(about.stx_mtime),
+      .changed_ns = nanoseconds(about.stx_ctime),
   };
 }
 
@@ -101,6 +104,20 @@ mode_t RightsOf(std::optional<uint32_t> group, const fs::path& path) {
       granted = granted.value_or(0) | (entry.e_perm & limit);
   }
   return granted.value_or(about.st_mode & S_IRWXO);
+}
+
+// The kernel grants a write lease only to a file's sole user, and a read lease only if nobody
+// writes. NFSv4 grants neither. Overlayfs does not count mappings, which are of the file below.
+Result<bool> IsLeaseRefused(const Handle& handle, int kind) {
+  const Error untrusted = Fail(Code::kUnsupported, "its file system does not tell who uses it");
+  if (MediumOf(handle) == Medium::kRemote) return untrusted;
+  if (fcntl(handle.get(), F_SETLEASE, kind) != 0)
+    return errno == EAGAIN ? Result<bool>(true) : SystemError("take a lease on it");
+  fcntl(handle.get(), F_SETLEASE, F_UNLCK);
+  struct statfs system{};
+  if (fstatfs(handle.get(), &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC)
+    return untrusted;
+  return false;
 }
 
 }  // namespace
@@ -203,14 +220,21 @@ void File::DropFromCache(Range range) const {
   posix_fadvise(handle_.get(), offset, bytes, POSIX_FADV_DONTNEED);
 }
 
-Result<bool> File::IsOpenElsewhere() const {
-  // The kernel grants a write lease only to a file's sole user.
-  if (fcntl(handle_.get(), F_SETLEASE, F_WRLCK) == 0) {
-    fcntl(handle_.get(), F_SETLEASE, F_UNLCK);
-    return false;
+Result<bool> File::IsOpenElsewhere() const { return IsLeaseRefused(handle_, F_WRLCK); }
+
+Result<bool> File::IsOpenForWriting() const { return IsLeaseRefused(handle_, F_RDLCK); }
+
+uint64_t File::HoleBytes() const {
+  const off_t end = lseek(handle_.get(), 0, SEEK_END);
+  uint64_t bytes = 0;
+  for (off_t at = 0; at < end;) {
+    const off_t hole = lseek(handle_.get(), at, SEEK_HOLE);
+    if (hole < 0 || hole >= end) break;
+    at = lseek(handle_.get(), hole, SEEK_DATA);
+    if (at <= hole) at = end;
+    bytes += at - hole;
   }
-  if (errno == EAGAIN) return true;
-  return SystemError("take a lease on it");
+  return bytes;
 }
 
 Result<FileIdentity> IdentityAt(const fs::path& path) {

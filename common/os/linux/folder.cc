@@ -63,6 +63,14 @@ Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
   return ClaimedFolder(WithoutTrailingSteps(path), std::move(handle));
 }
 
+Result<bool> ClaimedFolder::Renew() const {
+  struct stat about{};
+  if (fstat(handle_.get(), &about) != 0 || about.st_nlink != 0) return false;
+  // In one step, since other threads use the handle.
+  if (dup3(TRY(Claim(path_)).handle_.get(), handle_.get(), O_CLOEXEC) >= 0) return true;
+  return SystemError("claim the folder again");
+}
+
 Result<uint64_t> ClaimedFolder::FreeBytes() const {
   struct statvfs about{};
   if (fstatvfs(handle_.get(), &about) != 0) return SystemError("measure the free space");

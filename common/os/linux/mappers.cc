@@ -228,4 +228,15 @@ Result<Mappers> FindMappers(std::span<const std::filesystem::path> files, uint32
   return mappers;
 }
 
+Result<bool> IsMappedElsewhere(std::span<const File* const> files) {
+  std::vector<std::filesystem::path> paths;
+  paths.reserve(files.size());
+  for (const File* file : files) paths.push_back(PathThrough(file->handle()));
+  const Mappers mappers = TRY(FindMappers(paths, 0));
+  if (!mappers.found.empty()) return true;
+  if (mappers.denied_count == 0 && !mappers.some_hidden && !mappers.guessed) return false;
+  return Fail(Code::kUnsupported,
+              "its file system does not tell who uses it, and some processes are hidden");
+}
+
 }  // namespace weightd::os

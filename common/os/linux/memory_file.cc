@@ -1,5 +1,7 @@
 #include "common/os/memory_file.h"
 
+#include <sys/mman.h>
+
 #include <array>
 
 namespace weightd::os {
@@ -34,6 +36,12 @@ Status MemoryFile::Allocate(Range range) {
     small_pages_because_ = collapsed.error();
   }
   return file_.Allocate(range);
+}
+
+void MemoryFile::Abandon() const {
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  if (mmap(data(), mapping_.size(), PROT_READ | PROT_WRITE, kFlags, -1, 0) != MAP_FAILED)
+    (void)file_.Resize(0);
 }
 
 // A tmpfs with huge=always rounds each file up to a huge page, and cutting it gives the rest back.

@@ -8,6 +8,7 @@ const Platform& ThisPlatform() {
   static constexpr Platform kLinux{
       .name = "Linux",
       .has_memory_files = true,
+      .overwrites_mapped_files = true,
       .moves_pages = true,
       .has_huge_file_pages = true,
       .prefetches_ranges = false,

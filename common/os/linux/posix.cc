@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <system_error>
 
 #include "common/base/text.h"
@@ -94,6 +95,18 @@ std::string_view TakeUntil(std::string_view& text, char separator) {
   const std::string_view taken = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(text.size(), taken.size() + 1));
   return taken;
+}
+
+std::string UnescapeMountPoint(std::string_view field) {
+  std::string path(TakeUntil(field, '\\'));
+  while (field.size() >= 3) {
+    uint8_t code = 0;
+    std::from_chars(field.data(), field.data() + 3, code, 8);
+    path += static_cast<char>(code);
+    field.remove_prefix(3);
+    path += TakeUntil(field, '\\');
+  }
+  return path;
 }
 
 std::optional<uint64_t> FindField(std::string_view text, std::string_view key) {

@@ -42,6 +42,9 @@ Result<std::string> ReadKernelFile(const std::filesystem::path& path);
 // Removes and returns the text before the first `separator`.
 std::string_view TakeUntil(std::string_view& text, char separator);
 
+// As /proc writes it, with \040 for a space.
+std::string UnescapeMountPoint(std::string_view field);
+
 // The number after `key` on the line that starts with it, in "key 12" or "key:  12 kB".
 std::optional<uint64_t> FindField(std::string_view text, std::string_view key);
 

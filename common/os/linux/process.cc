@@ -1,5 +1,6 @@
 #include "common/os/process.h"
 
+#include <malloc.h>
 #include <pwd.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -75,6 +76,8 @@ std::optional<uint64_t> LockLimit() {
   if (limit == RLIM_INFINITY) return std::nullopt;
   return limit;
 }
+
+void ReturnFreeHeap() { malloc_trim(0); }
 
 void RunInBackground() {
   const sched_param none{};

@@ -44,6 +44,10 @@ Result<FileIdentity> Identify(const Handle& handle) {
                         .inode = join(about.nFileIndexHigh, about.nFileIndexLow),
                         .bytes = join(about.nFileSizeHigh, about.nFileSizeLow),
                         .modified_ns = static_cast<int64_t>((ticks - kTicksUntil1970) * 100)};
+  if (FILE_BASIC_INFO times{};
+      GetFileInformationByHandleEx(Raw(handle), FileBasicInfo, &times, sizeof times)) {
+    identity.changed_ns = static_cast<int64_t>((times.ChangeTime.QuadPart - kTicksUntil1970) * 100);
+  }
   // An id counts the reuses of its slot, so it needs no time of birth. Those of ReFS take that
   // room.
   if (FILE_ID_INFO wide{};
@@ -169,6 +173,12 @@ void File::DisableReadahead() const {}
 void File::DropFromCache(Range /*range*/) const {}
 
 Result<bool> File::IsOpenElsewhere() const { return false; }
+
+// A file that is open for writing cannot be opened at all.
+Result<bool> File::IsOpenForWriting() const { return IsOpenElsewhere(); }
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): Linux needs the handle.
+uint64_t File::HoleBytes() const { return 0; }
 
 // NOLINTEND(readability-convert-member-functions-to-static)
 

@@ -67,6 +67,9 @@ Result<ClaimedFolder> ClaimedFolder::Claim(const fs::path& path) {
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static): Linux needs the handle.
 
+// Nobody can remove a folder in which the claim is open.
+Result<bool> ClaimedFolder::Renew() const { return false; }
+
 // Sections count against the commit limit, wherever the folder is.
 Result<uint64_t> ClaimedFolder::FreeBytes() const {
   MEMORYSTATUSEX memory{sizeof memory};

@@ -41,6 +41,9 @@ Result<std::unique_ptr<MemoryFile>> MemoryFile::Create(const std::filesystem::pa
 // A section is committed as it is made.
 Status MemoryFile::Allocate(Range range) { return file_.Allocate(range); }
 
+// A section cannot shrink.
+void MemoryFile::Abandon() const {}
+
 Result<File> MemoryFile::Finish() { return file_.Reopen(); }
 
 }  // namespace weightd::os

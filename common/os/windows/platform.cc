@@ -8,6 +8,7 @@ const Platform& ThisPlatform() {
   static constexpr Platform kWindows{
       .name = "Windows",
       .has_memory_files = false,
+      .overwrites_mapped_files = false,
       .moves_pages = false,
       .has_huge_file_pages = false,
       .prefetches_ranges = true,

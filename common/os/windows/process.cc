@@ -40,6 +40,8 @@ uint64_t OpenFileLimit() { return uint64_t{1} << 24; }
 
 std::optional<uint64_t> LockLimit() { return std::nullopt; }
 
+void ReturnFreeHeap() { HeapCompact(GetProcessHeap(), 0); }
+
 void RunInBackground() { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL); }
 
 std::chrono::nanoseconds ThreadTime() {

@@ -1,8 +1,10 @@
 // What Windows has no counterpart for.
+#include "common/os/alarm.h"
 #include "common/os/checkup.h"
 #include "common/os/cycle_counter.h"
 #include "common/os/folder.h"
 #include "common/os/mappers.h"
+#include "common/os/mounts.h"
 #include "common/os/ownership.h"
 #include "common/os/page_nodes.h"
 
@@ -38,6 +40,30 @@ Result<Mappers> FindMappers(std::span<const fs::path> /*files*/, uint32_t /*igno
   return Lacks(
       "does not say who maps a section; `weightctl status MODEL` lists those who attached");
 }
+
+Result<bool> IsMappedElsewhere(std::span<const File* const> /*files*/) {
+  return Lacks("does not say who maps a section");
+}
+
+// A drive or a share is known by its name.
+Mounts Mounts::Read() { return {}; }
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): Linux needs the table.
+std::string Mounts::Of(const fs::path& path) const { return path.root_name().string(); }
+
+std::string Mounts::OfFolder(const fs::path& folder) const { return Of(folder); }
+
+// Nobody can write to a file that is mapped, so there is nothing to raise an alarm about.
+Result<File> OpenAlarm(const fs::path& /*path*/) { return Lacks("has no FIFOs"); }
+bool HasListener(const fs::path& /*alarm*/) { return false; }
+void RaiseAlarm(const fs::path& /*alarm*/) {}
+
+Result<std::unique_ptr<AlarmListener>> AlarmListener::Start(const File& /*alarm*/,
+                                                            std::string /*line*/) {
+  return Lacks("has no FIFOs");
+}
+
+AlarmListener::~AlarmListener() = default;
 
 Result<std::vector<MoveObstacle>> MovePages(std::span<const std::byte* const> /*pages*/,
                                             NodeId /*node*/) {

@@ -21,7 +21,7 @@ struct Value {
   std::vector<Value> items;  // Of a list or a table.
 };
 
-// The file's top-level table, unless its syntax is beyond guessing. Faults go to `findings`.
+// The file's top-level table, unless it is not TOML. Faults go to `findings`.
 std::optional<Value> ReadDocument(const std::filesystem::path& file, Findings& findings);
 
 }  // namespace weightd::service::config

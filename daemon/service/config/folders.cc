@@ -69,12 +69,12 @@ void RefuseClash(const Options& options, const OwnFolder& folder, const OwnFolde
                        folder.path == other.path ? "is also" : "lies in", other.role));
 }
 
-void WarnOfRoot(const Section& section, const fs::path& root, Scrutiny scrutiny,
+void WarnOfRoot(const Section& section, const fs::path& root, CheckDepth depth,
                 std::initializer_list<OwnFolder> private_folders) {
   const std::string subject = "the model root " + Quoted(root.string());
-  const Result<fs::path> real = scrutiny == Scrutiny::kFiles ? os::ResolveRoot(root) : root;
+  const Result<fs::path> real = depth == CheckDepth::kFiles ? os::ResolveRoot(root) : root;
   if (!real.ok()) return section.Warn("model_roots", subject + " is ignored", real.error().message);
-  if (std::error_code error; scrutiny == Scrutiny::kFiles && !fs::is_directory(root, error)) {
+  if (std::error_code error; depth == CheckDepth::kFiles && !fs::is_directory(root, error)) {
     section.Warn("model_roots",
                  fmt::format("{} is no folder{}", subject, error ? ": " + error.message() : ""),
                  "create or mount it, or take it off the list");
@@ -90,7 +90,7 @@ void WarnOfRoot(const Section& section, const fs::path& root, Scrutiny scrutiny,
 
 }  // namespace
 
-void ReadFolders(const Options& options, Scrutiny scrutiny, Settings& settings) {
+void ReadFolders(const Options& options, CheckDepth depth, Settings& settings) {
   settings.runtime_dir =
       options.Get("runtime_dir", AsPath).value_or(Tidied(os::DefaultRuntimeFolder()));
   settings.store_dir = options.Get("store_dir", AsPath).value_or(os::DefaultStoreFolder());
@@ -111,7 +111,7 @@ void ReadFolders(const Options& options, Scrutiny scrutiny, Settings& settings) 
   settings.model_roots = options.GetList("model_roots", AsPath).value_or(std::vector<fs::path>());
   const Section& section = options.Deciding("model_roots");
   for (const fs::path& root : settings.model_roots)
-    WarnOfRoot(section, root, scrutiny, {state, store});
+    WarnOfRoot(section, root, depth, {state, store});
   if (!settings.model_roots.empty() && !options.Has("group")) {
     section.Warn("model_roots", "model roots have no effect without a group",
                  "set group, whose members may then load from them");

@@ -20,7 +20,7 @@ constexpr auto kListenerKeys =
     std::to_array<std::string_view>({"listen", "tls_certificate", "tls_key", "tls_client_ca"});
 constexpr auto kModelKeys = std::to_array<std::string_view>(
     {"name", "source", "cache_dir", "variant", "raw", "exclude", "backing", "dtype", "narrow_all",
-     "pad_rows", "repack", "numa", "hot", "priority", "pin", "idle_timeout", "verify"});
+     "pad_rows", "repack", "numa", "hot", "priority", "pin", "idle_timeout", "verify", "follow"});
 
 std::span<const std::string_view> KeysOf(Scope scope) {
   if (scope == Scope::kTop) return kTopKeys;

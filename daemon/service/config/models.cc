@@ -7,9 +7,8 @@
 #include "common/base/numa_policy.h"
 #include "common/base/text.h"
 #include "common/sources/checkpoint.h"
-#include "common/wire/descriptors.h"
-#include "daemon/catalog/inspection.h"
-#include "daemon/catalog/inventory.h"
+#include "daemon/load/inspection.h"
+#include "daemon/model/model.h"
 #include "daemon/service/config/converters.h"
 
 namespace weightd::service::config {
@@ -17,14 +16,14 @@ namespace {
 
 Result<std::string> AsModelName(const Value& value) {
   std::string name = TRY(AsText(value));
-  TRY(catalog::CheckModelName(name));
+  TRY(core::CheckModelName(name));
   return name;
 }
 
-Result<v1::Backing> AsBacking(const Value& value) {
+Result<Backing> AsBacking(const Value& value) {
   const std::string word = TRY(AsOneOf{{"auto", "map", "copy"}}(value));
-  if (word == "map") return v1::BACKING_MAP;
-  return word == "copy" ? v1::BACKING_COPY : v1::BACKING_AUTO;
+  if (word == "map") return Backing::kMap;
+  return word == "copy" ? Backing::kCopy : Backing::kAuto;
 }
 
 Result<NumaPolicy> AsNumaPolicy(const Value& value) { return ParseNumaPolicy(TRY(AsText(value))); }
@@ -54,67 +53,65 @@ Source ReadSource(const Section& model) {
   return source;
 }
 
-void CheckBacking(const Section& model, const v1::LoadRequest& request, const NumaPolicy& numa) {
+void CheckBacking(const Section& model, const LoadRequest& request, const NumaPolicy& numa) {
   const auto needs_copy = [&](std::string_view key, bool is_set) {
-    if (!is_set || request.backing() != v1::BACKING_MAP) return;
+    if (!is_set || request.backing != Backing::kMap) return;
     model.Fault(key, fmt::format(R"(this {} needs a copy; leave out backing = "map" on line {})",
                                  key, model.PlaceOf("backing").line));
   };
-  needs_copy("dtype", !request.dtype().empty());
-  needs_copy("pad_rows", request.pad_rows());
-  needs_copy("repack", request.repack());
+  needs_copy("dtype", !request.dtype.empty());
+  needs_copy("pad_rows", request.pad_rows);
+  needs_copy("repack", request.repack);
   needs_copy("numa", numa.replicates());
 }
 
-v1::LoadRequest ReadRequest(const Section& model) {
+LoadRequest ReadRequest(const Section& model) {
   if (!model.Has("name")) model.Fault("name", R"(this model has no name; add name = "NAME")");
   if (!model.Has("source")) {
     model.Fault("source", R"(this model has no source; add source = "PATH" or "hf:org/name")");
   }
   const auto is_on = [&](std::string_view key) { return model.Get(key, AsBoolean) == true; };
-  v1::LoadRequest request;
-  *request.mutable_source() = wire::Encode(ReadSource(model));
-  request.set_name(model.Get("name", AsModelName).value_or(""));
-  request.set_backing(model.Get("backing", AsBacking).value_or(v1::BACKING_AUTO));
+  LoadRequest request;
+  request.source = ReadSource(model);
+  request.name = model.Get("name", AsModelName).value_or("");
+  request.backing = model.Get("backing", AsBacking).value_or(Backing::kAuto);
   const NumaPolicy numa = model.Get("numa", AsNumaPolicy).value_or(NumaPolicy());
-  if (!numa.is_none()) request.set_numa(FormatNumaPolicy(numa));
-  request.set_dtype(model.Get("dtype", AsOneOf{{"f32", "f16", "bf16"}}).value_or(""));
-  request.set_narrow_all(is_on("narrow_all"));
-  request.set_pad_rows(is_on("pad_rows"));
-  request.set_repack(is_on("repack"));
-  request.set_verify(is_on("verify"));
-  if (const auto globs = model.GetList("hot", AsText)) {
-    request.mutable_hot()->Add(globs->begin(), globs->end());
-  }
-  request.set_priority(model.Get("priority", AsPriority).value_or(0));
-  request.set_pin(is_on("pin"));
+  if (!numa.is_none()) request.numa = FormatNumaPolicy(numa);
+  request.dtype = model.Get("dtype", AsOneOf{{"f32", "f16", "bf16"}}).value_or("");
+  request.narrow_all = is_on("narrow_all");
+  request.pad_rows = is_on("pad_rows");
+  request.repack = is_on("repack");
+  request.verify = is_on("verify");
+  request.no_follow = model.Get("follow", AsBoolean) == false;
+  request.hot = model.GetList("hot", AsText).value_or(std::vector<std::string>());
+  request.priority = model.Get("priority", AsPriority).value_or(0);
+  request.pin = is_on("pin");
   if (const auto timeout = model.Get("idle_timeout", AsDuration)) {
-    request.set_idle_timeout_seconds(timeout->count());
+    request.idle_timeout_seconds = timeout->count();
   }
 
   CheckBacking(model, request, numa);
-  if (request.pin() && request.idle_timeout_seconds() != 0) {
+  if (request.pin && request.idle_timeout_seconds.value_or(0) != 0) {
     model.Warn("idle_timeout", "a pinned model is never evicted, however long it is idle",
                "leave out pin or idle_timeout");
   }
   return request;
 }
 
-void WarnOfSource(const Section& model, const v1::LoadRequest& request) {
+void WarnOfSource(const Section& model, const LoadRequest& request) {
   const auto warn = [&](std::string_view key, const Error& error) {
-    model.Warn(key, fmt::format("{} cannot be loaded: {}", Quoted(request.name()), error.message),
+    model.Warn(key, fmt::format("{} cannot be loaded: {}", Quoted(request.name), error.message),
                "mend it or remove it; the other models load regardless");
   };
-  const Result<sources::OpenCheckpoint> opened = sources::Open(wire::Decode(request.source()));
+  const Result<sources::OpenCheckpoint> opened = sources::Open(request.source);
   if (!opened.ok()) return warn("source", opened.error());
-  const auto hot =
-      catalog::SelectTensors(opened->checkpoint, {request.hot().begin(), request.hot().end()});
+  const auto hot = core::SelectTensors(opened->checkpoint, request.hot);
   if (!hot.ok()) warn("hot", hot.error());
 }
 
 }  // namespace
 
-std::vector<v1::LoadRequest> ReadModels(const Section& top, Scrutiny scrutiny, Findings& findings) {
+std::vector<LoadRequest> ReadModels(const Section& top, CheckDepth depth, Findings& findings) {
   const Value* list = top.Find("models");
   if (list == nullptr) return {};
   const auto is_table = [](const Value& item) { return item.kind == Value::Kind::kTable; };
@@ -125,18 +122,18 @@ std::vector<v1::LoadRequest> ReadModels(const Section& top, Scrutiny scrutiny, F
     return {};
   }
 
-  std::vector<v1::LoadRequest> requests;
+  std::vector<LoadRequest> requests;
   std::map<std::string, uint32_t> lines_by_name;
   for (const Value& table : list->items) {
     const Section model(table, Scope::kModel, findings);
-    v1::LoadRequest request = ReadRequest(model);
-    if (request.name().empty()) continue;
-    const auto [first, is_new] = lines_by_name.emplace(request.name(), model.PlaceOf("name").line);
+    LoadRequest request = ReadRequest(model);
+    if (request.name.empty()) continue;
+    const auto [first, is_new] = lines_by_name.emplace(request.name, model.PlaceOf("name").line);
     if (!is_new) {
       model.Fault("name", fmt::format("the name {} is taken on line {}; give each model its own",
-                                      Quoted(request.name()), first->second));
+                                      Quoted(request.name), first->second));
     }
-    if (scrutiny == Scrutiny::kFiles && !request.source().location().empty())
+    if (depth == CheckDepth::kFiles && !request.source.location.empty())
       WarnOfSource(model, request);
     requests.push_back(std::move(request));
   }

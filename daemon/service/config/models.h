@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "daemon/service/config/scrutiny.h"
+#include "common/base/load_request.h"
+#include "daemon/service/config/check_depth.h"
 #include "daemon/service/config/section.h"
-#include "weightd/v1/model.pb.h"
 
 namespace weightd::service::config {
 
 // The [[models]] of the top-level section, as `weightctl load` would ask for them.
-std::vector<v1::LoadRequest> ReadModels(const Section& top, Scrutiny scrutiny, Findings& findings);
+std::vector<LoadRequest> ReadModels(const Section& top, CheckDepth depth, Findings& findings);
 
 }  // namespace weightd::service::config

@@ -26,7 +26,7 @@ Result<uint32_t> AsGroup(const Value& value) {
   return Fail(Code::kInvalid, "no group can have the number {}; see `getent group`", *number);
 }
 
-catalog::Limits ReadLimits(const Options& options, uint64_t total) {
+core::Limits ReadLimits(const Options& options, uint64_t total) {
   return {
       .budget_bytes = options.Get("budget", AsSize{total}).value_or(total / 2),
       .floor_bytes = options.Get("min_available", AsSize{total})
@@ -51,7 +51,7 @@ void WarnOfSize(const Section& section, std::string_view key, uint64_t bytes, ui
 
 }  // namespace
 
-Result<Settings> Resolve(const Settings& given, Scrutiny scrutiny) {
+Result<Settings> Resolve(const Settings& given, CheckDepth depth) {
   Settings settings{
       .config_file = given.config_file, .flags = given.flags, .total_memory = given.total_memory};
   Findings findings;
@@ -75,20 +75,20 @@ Result<Settings> Resolve(const Settings& given, Scrutiny scrutiny) {
                            .value_or(settings.log_level);
   settings.keep_store = options.Get("keep_store", AsBoolean).value_or(false);
   settings.group = options.Get("group", AsGroup);
-  if (scrutiny == Scrutiny::kFiles && settings.group && os::UserId() != 0 &&
+  if (depth == CheckDepth::kFiles && settings.group && os::UserId() != 0 &&
       !os::IsInGroup(*settings.group)) {
     options.Deciding("group").Warn("group",
                                    "this user is not in the group, and could not start the daemon",
                                    "make sure that the daemon's user is");
   }
-  ReadFolders(options, scrutiny, settings);
+  ReadFolders(options, depth, settings);
   ReadListeners(file, settings, findings);
   // As a load would be.
-  const os::Fence fence{settings.group && scrutiny == Scrutiny::kFiles
+  const os::Fence fence{settings.group && depth == CheckDepth::kFiles
                             ? settings.model_roots
                             : std::vector<std::filesystem::path>()};
   const os::Fence::Scope fenced(fence);
-  settings.models = ReadModels(file, scrutiny, findings);
+  settings.models = ReadModels(file, depth, findings);
   settings.notes = TRY(std::move(findings).Verdict());
   return settings;
 }

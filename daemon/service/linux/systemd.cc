@@ -64,7 +64,7 @@ std::optional<std::chrono::milliseconds> Notifier::period() const {
   return std::min(usual, std::chrono::ceil<std::chrono::milliseconds>(watchdog_ / 3));
 }
 
-void Notifier::Report(const catalog::Pulse& pulse) {
+void Notifier::Report(const server::Pulse& pulse) {
   std::string message;
   if (pulse.summary != told_.summary) message += fmt::format("STATUS={}\n", pulse.summary);
   if (pulse.ready && !told_.ready) message += "READY=1\n";

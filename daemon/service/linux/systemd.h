@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/catalog/catalog.h"
+#include "daemon/server/pulse.h"
 
 namespace weightd::service {
 
@@ -21,7 +21,7 @@ class Notifier {
   std::optional<std::chrono::milliseconds> period() const;
 
   // Feeds the watchdog, and passes on readiness and the summary when they change.
-  void Report(const catalog::Pulse& pulse);
+  void Report(const server::Pulse& pulse);
   // Until the next pulse.
   void Reloading();
   void Stopping() const;
@@ -29,7 +29,7 @@ class Notifier {
  private:
   bool listening_;
   std::chrono::microseconds watchdog_{};
-  catalog::Pulse told_;
+  server::Pulse told_;
 };
 
 }  // namespace weightd::service

@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Self
 
 from demo.daemon import TIMEOUT
@@ -12,9 +13,15 @@ from harness.programs import program
 
 
 class Holder:
-    def __init__(self, model: str, env: Mapping[str, str], user: int | None = None) -> None:
+    def __init__(
+        self,
+        model: str,
+        env: Mapping[str, str],
+        user: int | None = None,
+        binary: Path | None = None,
+    ) -> None:
         pipe = subprocess.PIPE
-        command = [str(program("weightd_holder", user)), model]
+        command = [str(binary or program("weightd_holder", user)), model]
         self._process = subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, **as_user(user))
         assert self._process.stdin
         assert self._process.stdout

@@ -47,7 +47,7 @@ def contender(
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(GuestDaemon(machine, budget)) if budget else None
         if daemon:
-            daemon.load(model)
+            daemon.load(model, "--backing", "map")
         engine = stack.enter_context(Workload(machine))
         (engine.attach if hints else engine.map)(model)
         engine.open_stream()

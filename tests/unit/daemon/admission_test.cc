@@ -1,23 +1,24 @@
-#include "daemon/catalog/admission.h"
+#include "daemon/policy/admission.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include "common/base/size.h"
+#include "daemon/policy/backing.h"
 #include "tests/unit/daemon/draw.h"
 #include "tests/unit/support/results.h"
 
 namespace weightd::test {
 namespace {
 
-using catalog::Admit;
-using catalog::ChooseBacking;
-using catalog::Clock;
-using catalog::Demand;
-using catalog::Grant;
-using catalog::Room;
-using catalog::SourceFacts;
-using catalog::Tenant;
+using core::Admit;
+using core::ChooseBacking;
+using core::Clock;
+using core::Demand;
+using core::Grant;
+using core::Room;
+using core::SourceFacts;
+using core::Tenant;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
@@ -26,24 +27,35 @@ constexpr Room kRoom{.budget_bytes = 8 * kGiB,
                      .memory_bytes = 20 * kGiB,
                      .store_bytes = 20 * kGiB};
 
-v1::Backing Auto(const SourceFacts& facts) {
-  return Must(ChooseBacking(v1::BACKING_AUTO, facts, kRoom)).backing;
+constexpr os::Platform kLinux{.overwrites_mapped_files = true};
+
+Backing Auto(const SourceFacts& facts, const os::Platform& platform = kLinux) {
+  return Must(ChooseBacking(Backing::kAuto, facts, kRoom, platform)).backing;
 }
 
-TEST(ChooseBacking, AutoCopiesOnlyWhatIsRemoteAndFitsOrCannotBeMapped) {
-  EXPECT_EQ(Auto({.copied_bytes = kGiB}), v1::BACKING_MAP);
-  EXPECT_EQ(Auto({.copied_bytes = kGiB, .remote = true}), v1::BACKING_COPY);
-  EXPECT_EQ(Auto({.copied_bytes = 7 * kGiB, .remote = true}), v1::BACKING_MAP);
-  EXPECT_EQ(Auto({.copied_bytes = 7 * kGiB, .remote = true, .already_copied = true}),
-            v1::BACKING_COPY);
-  EXPECT_EQ(Auto({.unmappable_because = "no such device"}), v1::BACKING_COPY);
+TEST(ChooseBacking, AutoCopiesWhatCouldBeOverwrittenIfThatFitsInFreeRoom) {
+  EXPECT_EQ(Auto({.copied_bytes = 6 * kGiB}), Backing::kCopy);
+  EXPECT_EQ(Auto({.copied_bytes = 6 * kGiB + 1}), Backing::kMap);
+  EXPECT_EQ(Auto({.copied_bytes = 7 * kGiB, .already_copied = true}), Backing::kCopy);
+  EXPECT_EQ(Auto({.copied_bytes = kGiB, .in_cache = true}), Backing::kMap);
+  EXPECT_EQ(Auto({.copied_bytes = kGiB}, {}), Backing::kMap);
+}
+
+TEST(ChooseBacking, AutoCopiesWhatIsRemoteAndFitsOrCannotBeMapped) {
+  EXPECT_EQ(Auto({.copied_bytes = kGiB, .remote = true, .in_cache = true}, {}), Backing::kCopy);
+  EXPECT_EQ(Auto({.copied_bytes = 7 * kGiB, .remote = true}), Backing::kMap);
+  EXPECT_EQ(Auto({.in_cache = true, .unmappable_because = "no such device"}), Backing::kCopy);
 }
 
 TEST(ChooseBacking, ARequestIsNeverSilentlyChanged) {
-  EXPECT_THAT(ChooseBacking(v1::BACKING_MAP, {.unmappable_because = "no"}, kRoom),
+  EXPECT_THAT(ChooseBacking(Backing::kMap, {.unmappable_because = "no"}, kRoom, kLinux),
               FailsWith(Code::kUnsupported, "--backing copy"));
-  EXPECT_THAT(ChooseBacking(static_cast<v1::Backing>(9), {}, kRoom),
-              FailsWith(Code::kUnsupported, "backing 9"));
+}
+
+TEST(RequireDescriptors, LeavesSomeForClientsWhateverTheLimit) {
+  EXPECT_THAT(core::RequireDescriptors(64, 64, 256), IsOk());
+  EXPECT_THAT(core::RequireDescriptors(65, 64, 256), FailsWith(Code::kNoRoom, "descriptors"));
+  EXPECT_THAT(core::RequireDescriptors(0, 17'500, 20'000), IsOk());
 }
 
 Demand Copy(uint64_t bytes, int32_t priority = 0) {
@@ -101,7 +113,7 @@ TEST(Admit, AMappedModelOfAnySizeGetsWhatIsLeftButItsGuaranteeMustFit) {
 TEST(Admit, EvictsByPriorityThenByLastUseAndNoMoreThanItMust) {
   const std::vector tenants = {IdleCopy(2 * kGiB, 0, 30), IdleCopy(2 * kGiB, 0, 20),
                                IdleCopy(2 * kGiB, -1, 90), IdleCopy(2 * kGiB, 1, 10)};
-  EXPECT_THAT(catalog::EvictionOrder(tenants), ElementsAre(2, 1, 0, 3));
+  EXPECT_THAT(core::EvictionOrder(tenants), ElementsAre(2, 1, 0, 3));
   EXPECT_THAT(Must(AdmitAmong(Copy(3 * kGiB), tenants)).evict, ElementsAre(2, 1));
   EXPECT_THAT(AdmitAmong(Copy(7 * kGiB), tenants), FailsWith(Code::kNoRoom, "6.00 GiB"));
   EXPECT_THAT(Must(AdmitAmong(Copy(7 * kGiB, 1), tenants)).evict, ElementsAre(2, 1, 0, 3));

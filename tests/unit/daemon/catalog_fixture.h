@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/catalog/catalog.h"
+#include "daemon/server/status.h"
 #include "tests/unit/daemon/manual_scheduler.h"
 #include "tests/unit/support/files.h"
 #include "tests/unit/support/results.h"
@@ -14,20 +14,35 @@
 
 namespace weightd::test {
 
-// The answer to a catalog call, once it has come.
+// A call of the catalog, and its answer once that has come.
 template <typename T>
 class Answer {
  public:
-  catalog::Done<T> Receiver() {
-    return [slot = slot_](Result<T> result) { *slot = std::move(result); };
+  template <typename Start>
+  Answer(ManualScheduler& scheduler, Start start)
+      : scheduler_(&scheduler), task_(scheduler.NewTask()) {
+    Spawn(task_, Keep(start(*task_), slot_));
+    scheduler.Settle();
   }
+
   bool came() const { return slot_->has_value(); }
   Result<T> operator*() const { return slot_->value_or(Fail(Code::kTimeout, "no answer yet")); }
-
-  catalog::Id id = 0;
+  void Cancel() const {
+    task_->Stop(Fail(Code::kCancelled, "cancelled"));
+    scheduler_->Settle();
+  }
 
  private:
-  std::shared_ptr<std::optional<Result<T>>> slot_ = std::make_shared<std::optional<Result<T>>>();
+  using Slot = std::optional<Result<T>>;
+
+  static core::Async<> Keep(core::Async<T> call, std::shared_ptr<Slot> slot) {
+    *slot = co_await std::move(call);
+    co_return Status();
+  }
+
+  ManualScheduler* scheduler_;
+  core::TaskPtr task_;
+  std::shared_ptr<Slot> slot_ = std::make_shared<Slot>();
 };
 
 // A real catalog over real files. Its budget holds two of Source's models, and not three.
@@ -35,49 +50,53 @@ class CatalogFixture : public testing::Test {
  protected:
   static constexpr uint64_t kModelBytes = 400 * kKiB;
 
-  v1::LoadRequest Source(const std::string& file, const std::string& name = "",
-                         v1::Backing backing = v1::BACKING_COPY) const {
+  ~CatalogFixture() override {
+    leases_.clear();
+    catalog_.Close([] {});
+    scheduler_.ResumeAll();
+  }
+
+  LoadRequest Source(const std::string& file, const std::string& name = "",
+                     Backing backing = Backing::kCopy) const {
     const std::filesystem::path path = sources_ / (file + ".safetensors");
     if (!std::filesystem::exists(path)) {
       WriteFile(path, Safetensors({{"w", "U8", {kModelBytes}, Pattern(kModelBytes)}}));
     }
-    v1::LoadRequest request;
-    request.mutable_source()->set_location(path.string());
-    request.set_name(name);
-    request.set_backing(backing);
-    return request;
+    return {.source = {path.string()}, .name = name, .backing = backing};
   }
 
-  Answer<std::string> Load(const v1::LoadRequest& request) {
-    Answer<std::string> answer;
-    answer.id = catalog_.Load(request, answer.Receiver());
-    scheduler_.Settle();
-    return answer;
+  Answer<std::string> Load(const LoadRequest& request) {
+    return {scheduler_, [&](core::Task& task) { return catalog_.Load(task, request); }};
   }
 
-  Answer<std::string> Prepare(const std::string& name,
-                              const std::optional<v1::LoadRequest>& load = std::nullopt) {
-    v1::AttachRequest request;
-    request.set_name(name);
-    if (load) *request.mutable_load() = *load;
-    Answer<std::string> answer;
-    answer.id = catalog_.Prepare(request, answer.Receiver());
-    scheduler_.Settle();
-    return answer;
+  Answer<std::string> Prepare(const std::string& name, const LoadRequest& load = {},
+                              core::Standing standing = {}) {
+    return {scheduler_,
+            [&](core::Task& task) { return catalog_.Prepare(task, {name, load}, standing); }};
   }
 
-  Answer<v1::UnloadResponse> Unload(const std::string& name) {
-    Answer<v1::UnloadResponse> answer;
-    catalog_.Unload(name, answer.Receiver());
-    scheduler_.Settle();
-    return answer;
+  // Gives whether it is still in use.
+  Answer<bool> Unload(const std::string& name) {
+    return {scheduler_, [&](core::Task& task) { return catalog_.Unload(task, name); }};
+  }
+
+  Answer<uint64_t> Evict(const std::string& name) {
+    return {scheduler_, [&](core::Task& task) { return catalog_.Evict(task, name); }};
+  }
+
+  // The lease lasts until it is taken out of `leases_`.
+  Status Attach(const std::string& name, const LoadRequest& load = {}) {
+    leases_[name] = TRY(catalog_.Attach(name, {}, {name, load})).lease;
+    return {};
+  }
+
+  const core::Model& Find(const std::string& name) const {
+    return *Must(catalog_.inventory().RequireModel(name));
   }
 
   v1::GetStatusResponse Report() {
-    Answer<v1::GetStatusResponse> answer;
-    catalog_.Report("", answer.Receiver());
     scheduler_.Settle();
-    return Must(*answer);
+    return server::CompleteStatus(Must(server::DraftStatus(catalog_, {}, "")));
   }
 
   size_t StoreEntries() const {
@@ -89,7 +108,9 @@ class CatalogFixture : public testing::Test {
   TempFolder store_folder_{MemoryFolder()};
   std::unique_ptr<memory::Store> store_ = Must(memory::Store::Open(store_folder_.path()));
   ManualScheduler scheduler_;
-  catalog::Catalog catalog_{scheduler_, *store_, {.budget_bytes = kMiB}};
+  memory::Alarms alarms_{sources_ / "alarms"};
+  core::Catalog catalog_{scheduler_, *store_, alarms_, {.budget_bytes = kMiB}};
+  std::map<std::string, core::Hold> leases_;
 };
 
 }  // namespace weightd::test

@@ -6,16 +6,16 @@
 namespace weightd::test {
 namespace {
 
-using catalog::Lane;
+using core::Lane;
 using CatalogTest = CatalogFixture;
 using namespace std::chrono_literals;
 
 TEST_F(CatalogTest, ALoadGoesOnWhileAnyCallerWaits) {
-  scheduler_.Hold(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
   const auto first = Load(Source("a", "one"));
   const auto second = Load(Source("a", "two"));
-  catalog_.Cancel(first.id);
-  scheduler_.Resume(Lane::kBulk);
+  first.Cancel();
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_THAT(*first, FailsWith(Code::kCancelled, "cancelled"));
   EXPECT_EQ(Must(*second), "two");
@@ -23,9 +23,9 @@ TEST_F(CatalogTest, ALoadGoesOnWhileAnyCallerWaits) {
 }
 
 TEST_F(CatalogTest, ACancelledLoadLeavesNothing) {
-  scheduler_.Hold(Lane::kBulk);
-  catalog_.Cancel(Load(Source("a")).id);
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
+  Load(Source("a")).Cancel();
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_EQ(Report().used_bytes(), 0);
   EXPECT_EQ(StoreEntries(), 0);
@@ -33,11 +33,11 @@ TEST_F(CatalogTest, ACancelledLoadLeavesNothing) {
 
 TEST_F(CatalogTest, ALoadWaitsForTheRoomOfOneThatIsBeingCancelled) {
   Must(*Load(Source("a")));
-  scheduler_.Hold(Lane::kBulk);
-  catalog_.Cancel(Load(Source("b")).id);
+  scheduler_.Hold(Lane::kRead);
+  Load(Source("b")).Cancel();
   const auto again = Load(Source("b"));
   EXPECT_FALSE(again.came());
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_EQ(Must(*again), "b");
   EXPECT_EQ(StoreEntries(), 2);
@@ -45,22 +45,22 @@ TEST_F(CatalogTest, ALoadWaitsForTheRoomOfOneThatIsBeingCancelled) {
 
 TEST_F(CatalogTest, OfTwoLoadsOfOneNameTheLaterWinsHoweverSlowTheEarlier) {
   Must(*Load(Source("b", "other")));
-  scheduler_.Hold(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
   const auto slow = Load(Source("a", "name"));
   Must(*Load(Source("b", "name")));
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
   scheduler_.Advance(5s);
 
   EXPECT_THAT(*slow, FailsWith(Code::kConflict, "later load"));
-  EXPECT_EQ(Must(catalog_.Find("name")).version, Must(catalog_.Find("other")).version);
+  EXPECT_EQ(Find("name").version_id, Find("other").version_id);
   EXPECT_EQ(StoreEntries(), 1);
 }
 
 TEST_F(CatalogTest, UnloadEndsALoadOfThatName) {
-  scheduler_.Hold(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
   const auto load = Load(Source("a"));
   EXPECT_THAT(*Unload("a"), IsOk());
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_THAT(*load, FailsWith(Code::kCancelled, "unloaded"));
   EXPECT_EQ(Report().used_bytes(), 0);
@@ -68,21 +68,21 @@ TEST_F(CatalogTest, UnloadEndsALoadOfThatName) {
 
 TEST_F(CatalogTest, AVersionNamedAgainWhileBeingCollectedSurvives) {
   Must(*Load(Source("a")));
-  scheduler_.Hold(Lane::kUpkeep);
+  scheduler_.Hold(Lane::kMemory);
   const auto unload = Unload("a");
   Must(*Load(Source("a", "again")));
-  scheduler_.Resume(Lane::kUpkeep);
+  scheduler_.Resume(Lane::kMemory);
 
   EXPECT_THAT(*unload, IsOk());
   EXPECT_EQ(std::filesystem::exists(Report().models(0).path()), kIsPosix);
 }
 
 TEST_F(CatalogTest, AnAttachWaitsForTheLoadOfItsName) {
-  scheduler_.Hold(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
   Load(Source("a", "name"));
   const auto attach = Prepare("name");
   EXPECT_FALSE(attach.came());
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_EQ(Must(*attach), "name");
   EXPECT_EQ(StoreEntries(), 1);
@@ -90,25 +90,25 @@ TEST_F(CatalogTest, AnAttachWaitsForTheLoadOfItsName) {
 
 TEST_F(CatalogTest, AnAttachBySourceNeverReplacesAModel) {
   Must(*Load(Source("a", "b")));
-  const std::string version = Must(catalog_.Find("b")).version;
+  const std::string version = Find("b").version_id;
 
   EXPECT_EQ(Must(*Prepare("", Source("b"))), "b-2");
   EXPECT_EQ(Must(*Prepare("", Source("b"))), "b-2");
-  EXPECT_EQ(Must(*Prepare("", Source("a", "", v1::BACKING_AUTO))), "b");
-  EXPECT_EQ(Must(catalog_.Find("b")).version, version);
+  EXPECT_EQ(Must(*Prepare("", Source("a", "", Backing::kAuto))), "b");
+  EXPECT_EQ(Find("b").version_id, version);
 }
 
 TEST_F(CatalogTest, ASourceThatChangesDuringItsLoadIsRefused) {
   if (!kIsPosix) GTEST_SKIP() << "Windows lets nobody change an open source";
-  for (const v1::Backing backing : {v1::BACKING_MAP, v1::BACKING_COPY}) {
-    const v1::LoadRequest request = Source(v1::Backing_Name(backing), "", backing);
-    scheduler_.Hold(Lane::kBulk);
+  for (const Backing backing : {Backing::kMap, Backing::kCopy}) {
+    const LoadRequest request = Source(backing == Backing::kMap ? "map" : "copy", "", backing);
+    scheduler_.Hold(Lane::kRead);
     const auto load = Load(request);
-    std::filesystem::resize_file(request.source().location(), kModelBytes / 2);
-    scheduler_.Resume(Lane::kBulk);
+    std::filesystem::resize_file(request.source.location, kModelBytes / 2);
+    scheduler_.Resume(Lane::kRead);
 
     EXPECT_THAT(*load, FailsWith(Code::kBadFile, "truncated"));
-    EXPECT_THAT(*load, FailsWith(Code::kBadFile, request.source().location()));
+    EXPECT_THAT(*load, FailsWith(Code::kBadFile, request.source.location));
     EXPECT_EQ(Report().used_bytes(), 0);
     EXPECT_EQ(StoreEntries(), 0);
   }
@@ -116,13 +116,13 @@ TEST_F(CatalogTest, ASourceThatChangesDuringItsLoadIsRefused) {
 
 TEST_F(CatalogTest, LoadingAModelsOwnPathLeavesThatPathWorking) {
   if (!kIsPosix) GTEST_SKIP() << "the store has no paths on Windows";
-  for (const v1::Backing backing : {v1::BACKING_MAP, v1::BACKING_COPY}) {
-    v1::LoadRequest request = Source("a", "name", backing);
+  for (const Backing backing : {Backing::kMap, Backing::kCopy}) {
+    LoadRequest request = Source("a", "name", backing);
     Must(*Load(request));
     const std::string path = Report().models(0).path();
-    request.mutable_source()->set_location(path);
+    request.source.location = path;
 
-    EXPECT_EQ((*Load(request)).ok(), backing == v1::BACKING_MAP);
+    EXPECT_EQ((*Load(request)).ok(), backing == Backing::kMap);
     EXPECT_EQ(ReadFile(path), ReadFile(sources_ / "a.safetensors"));
     EXPECT_EQ(StoreEntries(), 1);
   }
@@ -132,22 +132,21 @@ TEST_F(CatalogTest, AClientThatComesDuringTheSearchForRoomKeepsItsModel) {
   Must(*Load(Source("oldest")));
   scheduler_.Advance(1s);
   Must(*Load(Source("newer")));
-  scheduler_.Hold(Lane::kInspect);
+  scheduler_.Hold(Lane::kWatch);
   const auto load = Load(Source("c"));
-  scheduler_.RunOne(Lane::kInspect);  // The headers; the search for idle models is next.
-  Must(catalog_.Attach("oldest", {}));
-  scheduler_.Resume(Lane::kInspect);
+  Must(Attach("oldest"));
+  scheduler_.Resume(Lane::kWatch);
 
   EXPECT_THAT(*load, IsOk());
-  EXPECT_NE(Must(catalog_.Find("oldest")).content, nullptr);
-  EXPECT_EQ(Must(catalog_.Find("newer")).content, nullptr);
+  EXPECT_NE(Find("oldest").version, nullptr);
+  EXPECT_EQ(Find("newer").version, nullptr);
 }
 
 TEST_F(CatalogTest, LoadsThatRaceNeverCountOnTheSameRoom) {
-  scheduler_.Hold(Lane::kBulk);
+  scheduler_.Hold(Lane::kRead);
   const std::array loads = {Load(Source("a")), Load(Source("b")), Load(Source("c"))};
   EXPECT_LE(Report().used_bytes(), kMiB);
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_THAT(*loads[0], IsOk());
   EXPECT_THAT(*loads[1], IsOk());
@@ -157,42 +156,39 @@ TEST_F(CatalogTest, LoadsThatRaceNeverCountOnTheSameRoom) {
 TEST_F(CatalogTest, WarmingAnEvictedModelNeverUndoesItsReplacement) {
   Must(*Load(Source("a", "name")));
   Must(*Load(Source("b", "other")));
-  catalog_.Evict("name", Answer<uint64_t>().Receiver());
-  scheduler_.Settle();
-  scheduler_.Hold(Lane::kBulk);
+  Must(*Evict("name"));
+  scheduler_.Hold(Lane::kRead);
   const auto attach = Prepare("name");
   Must(*Load(Source("b", "name")));
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_EQ(Must(*attach), "name");
-  EXPECT_EQ(Must(catalog_.Find("name")).version, Must(catalog_.Find("other")).version);
+  EXPECT_EQ(Find("name").version_id, Find("other").version_id);
   EXPECT_EQ(StoreEntries(), 1);
 }
 
 TEST_F(CatalogTest, AnAttachWarmsAReplacementThatWasEvictedWhileItWaited) {
   Must(*Load(Source("a", "name")));
-  Must(*Load(Source("b", "other", v1::BACKING_MAP)));
-  catalog_.Evict("name", Answer<uint64_t>().Receiver());
-  scheduler_.Settle();
-  scheduler_.Hold(Lane::kBulk);
+  Must(*Load(Source("b", "other", Backing::kMap)));
+  Must(*Evict("name"));
+  scheduler_.Hold(Lane::kRead);
   const auto attach = Prepare("name");
-  Must(*Load(Source("b", "name", v1::BACKING_MAP)));
-  catalog_.Evict("name", Answer<uint64_t>().Receiver());
-  scheduler_.Settle();
-  ASSERT_EQ(Must(catalog_.Find("name")).content, nullptr);
-  scheduler_.Resume(Lane::kBulk);
+  Must(*Load(Source("b", "name", Backing::kMap)));
+  Must(*Evict("name"));
+  ASSERT_EQ(Find("name").version, nullptr);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_EQ(Must(*attach), "name");
-  EXPECT_THAT(catalog_.Attach("name", {}), IsOk());
+  EXPECT_THAT(Attach("name"), IsOk());
 }
 
 TEST_F(CatalogTest, TheIdleTimeoutRunsFromTheLastDetach) {
-  v1::LoadRequest request = Source("a");
-  request.set_idle_timeout_seconds(60);
+  LoadRequest request = Source("a");
+  request.idle_timeout_seconds = 60;
   Must(*Load(request));
-  const catalog::Id lease = Must(catalog_.Attach("a", {})).lease;
+  Must(Attach("a"));
   scheduler_.Advance(90s);
-  catalog_.Detach(lease);
+  leases_.erase("a");
   scheduler_.Advance(58s);
   EXPECT_EQ(Report().models(0).state(), v1::Model::STATE_SERVING);
   scheduler_.Advance(4s);
@@ -202,52 +198,51 @@ TEST_F(CatalogTest, TheIdleTimeoutRunsFromTheLastDetach) {
 
 TEST_F(CatalogTest, ACopyBeingVerifiedStaysCounted) {
   Must(*Load(Source("a")));
-  scheduler_.Hold(Lane::kBulk);
-  Answer<v1::Verification> verified;
-  catalog_.Verify("a", std::make_shared<memory::Job>(), verified.Receiver());
-  EXPECT_TRUE(Must(*Unload("a")).still_in_use());
+  scheduler_.Hold(Lane::kRead);
+  const Answer<core::Verification> verified(
+      scheduler_, [&](core::Task& task) { return catalog_.Verify(task, "a"); });
+  EXPECT_TRUE(Must(*Unload("a")));
   EXPECT_GT(Report().used_bytes(), kModelBytes);
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
-  EXPECT_TRUE(Must(*verified).ok());
+  EXPECT_THAT(core::RequireSound(Must(*verified)), IsOk());
   EXPECT_EQ(Report().used_bytes(), 0);
 }
 
 TEST_F(CatalogTest, APinDoesNotDefeatAReplacementUnderWay) {
   Must(*Load(Source("a", "name")));
-  const std::string before = Must(catalog_.Find("name")).version;
-  scheduler_.Hold(Lane::kBulk);
+  const std::string before = Find("name").version_id;
+  scheduler_.Hold(Lane::kRead);
   const auto replacement = Load(Source("b", "name"));
-  Answer<std::string> pinned;
-  catalog_.Pin("name", true, pinned.Receiver());
-  scheduler_.Settle();
+  const Answer<std::monostate> pinned(
+      scheduler_, [&](core::Task& task) { return catalog_.Pin(task, "name", true); });
   EXPECT_THAT(*pinned, IsOk());
-  scheduler_.Resume(Lane::kBulk);
+  scheduler_.Resume(Lane::kRead);
 
   EXPECT_THAT(*replacement, IsOk());
-  EXPECT_NE(Must(catalog_.Find("name")).version, before);
+  EXPECT_NE(Find("name").version_id, before);
 }
 
 TEST_F(CatalogTest, AnIdleModelWithHotTensorsIsNotEvictedForRoom) {
-  v1::LoadRequest hot = Source("hot", "", v1::BACKING_MAP);
-  hot.add_hot("w");
+  LoadRequest hot = Source("hot", "", Backing::kMap);
+  hot.hot = {"w"};
   Must(*Load(hot));
   scheduler_.Advance(1s);
   Must(*Load(Source("b")));
   Must(*Load(Source("c")));
 
-  EXPECT_NE(Must(catalog_.Find("hot")).content, nullptr);
-  EXPECT_EQ(Must(catalog_.Find("b")).content, nullptr);
+  EXPECT_NE(Find("hot").version, nullptr);
+  EXPECT_EQ(Find("b").version, nullptr);
 }
 
 TEST_F(CatalogTest, AStalledReadHoldsUpNoUnload) {
   Must(*Load(Source("a")));
-  const catalog::Id lease = Must(catalog_.Attach("a", {})).lease;
+  Must(Attach("a"));
   Must(*Load(Source("b")));
-  Must(catalog_.Attach("b", {}));
-  Must(*Load(Source("cold", "", v1::BACKING_MAP)));
+  Must(Attach("b"));
+  Must(*Load(Source("cold", "", Backing::kMap)));
   scheduler_.Hold(Lane::kPrefetch);
-  catalog_.Detach(lease);
+  leases_.erase("a");
   Must(*Unload("a"));  // Which leaves room for the mapped model, whose reading then stalls.
 
   EXPECT_THAT(*Unload("cold"), IsOk());
@@ -263,8 +258,7 @@ TEST_F(CatalogTest, AnEvictedModelIsNotWarmedFromOldAndNewShardsTogether) {
   write("1", "old");
   write("2", "old");
   Must(*Load(Source("m-00001-of-00002", "m")));
-  catalog_.Evict("m", Answer<uint64_t>().Receiver());
-  scheduler_.Settle();
+  Must(*Evict("m"));
 
   write("1", "new");
   EXPECT_THAT(*Prepare("m"), FailsWith(Code::kBadFile, "other shards have not"));
@@ -274,35 +268,102 @@ TEST_F(CatalogTest, AnEvictedModelIsNotWarmedFromOldAndNewShardsTogether) {
 
 TEST_F(CatalogTest, AnOverwrittenFileThatIsRestoredIsServedAgain) {
   if (!kIsPosix) GTEST_SKIP() << "Windows lets nobody change an open source";
-  const v1::LoadRequest request = Source("a", "", v1::BACKING_MAP);
-  const std::filesystem::path path = request.source().location();
+  const LoadRequest request = Source("a", "", Backing::kMap);
+  const std::filesystem::path path = request.source.location;
   Must(*Load(request));
+  const std::string bytes = ReadFile(path);
   const auto time = std::filesystem::last_write_time(path);
-  std::filesystem::last_write_time(path, time + 1s);
-  EXPECT_THAT(catalog_.Attach("a", {}), FailsWith(Code::kBadFile, "overwritten"));
+  std::filesystem::resize_file(path, bytes.size() / 2);
+  Must(*Prepare("a"));
+  EXPECT_THAT(Attach("a"), FailsWith(Code::kBadFile, "overwritten"));
+  WriteFile(path, bytes);
   std::filesystem::last_write_time(path, time);
   scheduler_.Advance(3s);
 
-  EXPECT_THAT(catalog_.Attach("a", {}), IsOk());
+  EXPECT_THAT(Attach("a"), IsOk());
+}
+
+TEST_F(CatalogTest, AReadThatNeverEndsIsGivenUpAndItsRoomWithIt) {
+  scheduler_.Hold(Lane::kRead);
+  const auto load = Load(Source("a"));
+  scheduler_.Advance(9min);
+  EXPECT_FALSE(load.came());
+  scheduler_.Advance(2min);
+
+  EXPECT_THAT(*load, FailsWith(Code::kTimeout, "has not answered for 10 minutes"));
+  EXPECT_EQ(Report().used_bytes(), 0);
+  scheduler_.Resume(Lane::kRead);
+  EXPECT_EQ(StoreEntries(), 0);
+}
+
+TEST_F(CatalogTest, ALookThatNeverEndsIsGivenUp) {
+  scheduler_.Hold(Lane::kLook);
+  const auto load = Load(Source("a"));
+  scheduler_.Advance(3min);
+
+  EXPECT_THAT(*load, FailsWith(Code::kTimeout, "has not answered for 2 minutes"));
+}
+
+TEST_F(CatalogTest, ACancelledReadThatIsStuckGivesItsRoomBack) {
+  scheduler_.Hold(Lane::kRead);
+  const auto load = Load(Source("a"));
+  load.Cancel();
+  scheduler_.Advance(2s);
+
+  EXPECT_THAT(*load, FailsWith(Code::kCancelled, "cancelled"));
+  EXPECT_EQ(Report().used_bytes(), 0);
+}
+
+TEST_F(CatalogTest, AModelIsNotEvictedForItsOwnReplacement) {
+  Must(*Load(Source("a", "name")));
+  Must(*Load(Source("b")));
+  Must(Attach("b"));
+
+  EXPECT_THAT(*Load(Source("c", "name")), FailsWith(Code::kNoRoom, "beside the model that it"));
+  EXPECT_NE(Find("name").version, nullptr);
+}
+
+TEST_F(CatalogTest, LoadsThatRaceForTheLastRoomChooseTheirBackingsInTurn) {
+  if (!kIsPosix) GTEST_SKIP() << "Windows maps whatever is local";
+  scheduler_.Hold(Lane::kLook);
+  for (const char* name : {"a", "b", "c"}) Load(Source(name, name, Backing::kAuto));
+  scheduler_.Resume(Lane::kLook);
+
+  EXPECT_EQ(Find("a").origin->backing, Backing::kCopy);
+  EXPECT_EQ(Find("b").origin->backing, Backing::kCopy);
+  EXPECT_EQ(Find("c").origin->backing, Backing::kMap);
+}
+
+TEST_F(CatalogTest, TwoSourcesThatDeriveOneNameNeverGetEachOthersPath) {
+  if (!kIsPosix) GTEST_SKIP() << "the store has no paths on Windows";
+  const LoadRequest other{
+      .source = {sources_.Write("other/a.safetensors", Safetensors({{"other"}})).string()}};
+  scheduler_.Hold(Lane::kStore);
+  const auto first = Prepare("", Source("a"));
+  const auto second = Prepare("", other);
+  scheduler_.Resume(Lane::kStore);
+
+  EXPECT_EQ(Must(*first), "a");
+  EXPECT_EQ(Must(*second), "a-2");
+  EXPECT_EQ(ReadFile(Report().models(0).path()), ReadFile(Source("a").source.location));
+  EXPECT_EQ(ReadFile(Report().models(1).path()), ReadFile(other.source.location));
 }
 
 TEST_F(CatalogTest, AnAttachThatJoinsALoadNeverGetsAnotherVariant) {
-  v1::AttachRequest request;
-  *request.mutable_load() = Source("a");
-  request.mutable_load()->set_dtype("bf16");
-  scheduler_.Hold(Lane::kBulk);
+  LoadRequest converted = Source("a");
+  converted.dtype = "bf16";
+  scheduler_.Hold(Lane::kRead);
   Load(Source("a", "a"));
-  const auto joined = Prepare("a", request.load());
-  scheduler_.Resume(Lane::kBulk);
+  const auto joined = Prepare("a", converted);
+  scheduler_.Resume(Lane::kRead);
 
-  EXPECT_THAT(catalog_.Attach(Must(*joined), {}, request),
-              FailsWith(Code::kConflict, "--dtype bf16"));
+  EXPECT_THAT(*joined, FailsWith(Code::kConflict, "--dtype bf16"));
 }
 
 TEST_F(CatalogTest, AVariantIsNeverMistakenForItsSource) {
   WriteFile(sources_ / "f.safetensors", Safetensors({{"w", "F32", {4}, Pattern(16)}}));
-  v1::LoadRequest converted = Source("f");
-  converted.set_dtype("bf16");
+  LoadRequest converted = Source("f");
+  converted.dtype = "bf16";
 
   EXPECT_EQ(Must(*Prepare("", converted)), "f-bf16");
   EXPECT_THAT(*Prepare("f-bf16"), IsOk());

@@ -1,4 +1,4 @@
-#include "daemon/catalog/keep_plan.h"
+#include "daemon/policy/keep_plan.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
@@ -11,10 +11,10 @@
 namespace weightd::test {
 namespace {
 
-using catalog::Contender;
-using catalog::Heat;
-using catalog::Moves;
-using catalog::PlanMoves;
+using core::Contender;
+using core::Heat;
+using core::Moves;
+using core::PlanMoves;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using Field = std::vector<Contender>;
@@ -94,7 +94,7 @@ TEST(PlanMoves, APassThatHasJustBegunDisplacesNothingUntriedButSkewDoes) {
   const auto swaps = [](int uses_of_the_first) {
     std::vector<Heat> unkept(13, Used(1));
     unkept.front() = Used(uses_of_the_first);
-    Field field = {{.bytes = 1, .kept = true, .typical_rate = catalog::PresumeRate(unkept)}};
+    Field field = {{.bytes = 1, .kept = true, .typical_rate = core::PresumeRate(unkept)}};
     for (const Heat& heat : unkept) field.push_back(Left(heat));
     return PlanMoves(field, 1, kAnyStep).release.size();
   };

@@ -1,53 +1,57 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
 #include <deque>
 #include <map>
-#include <optional>
 #include <set>
 
-#include "daemon/catalog/scheduler.h"
+#include "daemon/async/scheduler.h"
 
 namespace weightd::test {
 
-// Runs everything on the test's thread, and can hold a lane back to put a race in a chosen order.
-class ManualScheduler final : public catalog::Scheduler {
+// Runs everything on the test's thread, and can hold lanes back to put a race in a chosen order.
+class ManualScheduler final : public core::Scheduler {
  public:
-  void Post(catalog::Task task) override { tasks_.emplace_back(std::nullopt, std::move(task)); }
-  void PostAfter(catalog::Clock::duration delay, catalog::Task task) override {
-    timers_.emplace(now_ + delay, std::move(task));
-  }
-  void Offload(catalog::Lane lane, catalog::Task task) override {
-    tasks_.emplace_back(lane, std::move(task));
-  }
-  catalog::Clock::time_point Now() const override { return now_; }
+  using Kind = core::Lane::Kind;
 
-  void Hold(catalog::Lane lane) { held_.insert(lane); }
-  void Resume(catalog::Lane lane) {
-    held_.erase(lane);
+  void PostAfter(core::Clock::duration delay, core::Callback callback) override {
+    timers_.emplace(now_ + delay, std::move(callback));
+  }
+  bool Offload(const core::Lane& lane, core::Callback work) override {
+    work_.emplace_back(lane, std::move(work));
+    return true;
+  }
+  core::Clock::time_point Now() const override { return now_; }
+
+  void Hold(Kind kind, bool only_members = false) { held_[kind] = only_members; }
+  void Resume(Kind kind) {
+    held_.erase(kind);
+    Settle();
+  }
+  void ResumeAll() {
+    held_.clear();
     Settle();
   }
 
-  // Lets the first task of a held lane through.
-  void RunOne(catalog::Lane lane) {
-    std::ranges::find(tasks_, lane, &Queued::first)->first.reset();
-    Settle();
-  }
-
-  // Runs tasks until only those of held lanes are left.
+  // Runs everything but the work of held lanes.
   void Settle() {
     while (true) {
-      const auto next = std::ranges::find_if(
-          tasks_, [&](const auto& task) { return !task.first || !held_.contains(*task.first); });
-      if (next == tasks_.end()) return;
-      catalog::Task task = std::move(next->second);
-      tasks_.erase(next);
-      task();
+      context().restart();
+      context().poll();
+      const auto next = std::ranges::find_if(work_, [&](const auto& queued) {
+        const auto held = held_.find(queued.first.kind);
+        return held == held_.end() || (held->second && !queued.first.for_member);
+      });
+      if (next == work_.end()) return;
+      core::Callback work = std::move(next->second);
+      work_.erase(next);
+      work();
     }
   }
 
-  void Advance(catalog::Clock::duration time) {
-    const catalog::Clock::time_point end = now_ + time;
+  void Advance(core::Clock::duration time) {
+    const core::Clock::time_point end = now_ + time;
     for (Settle(); !timers_.empty() && timers_.begin()->first <= end; Settle()) {
       auto due = timers_.extract(timers_.begin());
       now_ = due.key();
@@ -57,12 +61,10 @@ class ManualScheduler final : public catalog::Scheduler {
   }
 
  private:
-  using Queued = std::pair<std::optional<catalog::Lane>, catalog::Task>;
-
-  std::deque<Queued> tasks_;
-  std::multimap<catalog::Clock::time_point, catalog::Task> timers_;
-  std::set<catalog::Lane> held_;
-  catalog::Clock::time_point now_;
+  std::deque<std::pair<core::Lane, core::Callback>> work_;
+  std::multimap<core::Clock::time_point, core::Callback> timers_;
+  std::map<Kind, bool> held_;
+  core::Clock::time_point now_;
 };
 
 }  // namespace weightd::test

@@ -1,4 +1,4 @@
-#include "daemon/catalog/numa_plan.h"
+#include "daemon/policy/numa_plan.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,7 +9,7 @@
 namespace weightd::test {
 namespace {
 
-using catalog::NumaPlan;
+using core::NumaPlan;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -26,14 +26,11 @@ os::Topology OneNode() { return {{{0, {0, 1}, {kGiB, kGiB}}}}; }
 
 Result<NumaPlan> Plan(std::string_view policy, os::Topology topology = OddHost(),
                       const Status& allowed = {}) {
-  return catalog::PlanNuma(Must(ParseNumaPolicy(policy)), std::move(topology), allowed);
+  return core::PlanNuma(Must(ParseNumaPolicy(policy)), std::move(topology), allowed);
 }
 
-v1::AttachRequest RunningOn(const std::vector<uint32_t>& cpus, uint32_t current) {
-  v1::AttachRequest request;
-  request.mutable_allowed_cpus()->Add(cpus.begin(), cpus.end());
-  request.set_current_cpu(current);
-  return request;
+core::AttachRequest RunningOn(const std::vector<uint32_t>& cpus, uint32_t current) {
+  return {.allowed_cpus = cpus, .current_cpu = current};
 }
 
 TEST(NumaPolicy, ReadsBackAsItIsWritten) {
@@ -106,8 +103,8 @@ TEST(ChooseReplica, GoesByAffinityAndThenByTheCurrentCpu) {
 }
 
 TEST(ChooseReplica, TheOneAskedForIsGivenOrRefused) {
-  v1::AttachRequest request = RunningOn({0}, 0);
-  request.set_node(2);
+  core::AttachRequest request = RunningOn({0}, 0);
+  request.node = 2;
   EXPECT_EQ(Must(ChooseReplica(Must(Plan("replicate")), request)), 1);
   EXPECT_EQ(Must(ChooseReplica(Must(Plan("bind:2")), request)), 0);
   EXPECT_THAT(ChooseReplica(Must(Plan("split")), request),

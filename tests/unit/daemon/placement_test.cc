@@ -12,7 +12,6 @@ namespace weightd::test {
 namespace {
 
 using memory::Placement;
-using memory::RowRange;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;

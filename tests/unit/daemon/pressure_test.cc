@@ -1,4 +1,4 @@
-#include "daemon/catalog/pressure.h"
+#include "daemon/policy/pressure.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
@@ -18,11 +18,11 @@ constexpr uint64_t kFloor = kGiB;
 
 // A host on which the daemon at once holds as much as its valve allows.
 struct Host {
-  catalog::PressureValve valve{kBudget, kFloor};
-  catalog::Clock::time_point now;
+  core::PressureValve valve{kBudget, kFloor};
+  core::Clock::time_point now;
 
   // `room` is what others leave, for the daemon and to spare. Counts the shortages acted on.
-  int Pass(catalog::Clock::duration time, uint64_t room) {
+  int Pass(core::Clock::duration time, uint64_t room) {
     int shortages = 0;
     for (const auto end = now + time; now < end; now += 100ms) {
       const uint64_t charged = valve.ceiling();
@@ -57,7 +57,7 @@ TEST(PressureValve, ADireShortageIsMetAtOnce) {
 }
 
 TEST(PressureValve, GivesBackFromWhatIsChargedAndNotFromUnusedBudget) {
-  catalog::PressureValve valve(kBudget, kFloor);
+  core::PressureValve valve(kBudget, kFloor);
   EXPECT_TRUE(valve.Update({}, 0, 3 * kGiB));
   EXPECT_LE(valve.ceiling(), 3 * kGiB - kFloor);
 }

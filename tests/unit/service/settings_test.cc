@@ -72,7 +72,7 @@ TEST_F(SettingsTest, ReadsEveryTopLevelKey) {
     listen = "[::1]:7470"
     [metrics]
     listen = "localhost:7470")");
-  EXPECT_EQ(settings.limits, (catalog::Limits{8 * kGiB, kMiB, 30min}));
+  EXPECT_EQ(settings.limits, (core::Limits{8 * kGiB, kMiB, 30min}));
   EXPECT_EQ(settings.log_level, "debug");
   EXPECT_EQ(settings.runtime_dir, folder_ / "run");
   EXPECT_EQ(settings.state_dir, os::HomeFolder() / "state");
@@ -108,33 +108,31 @@ TEST_F(SettingsTest, ReadsEveryLoadOption) {
     raw = true
     hot = "data")");
   ASSERT_EQ(settings.models.size(), 2U);
-  const v1::LoadRequest& chat = settings.models[0];
-  EXPECT_EQ(chat.name(), "chat");
-  EXPECT_EQ(chat.source().location(), "hf:org/name");
-  EXPECT_EQ(chat.source().cache_dir(), folder_ / "hub");
-  EXPECT_EQ(chat.source().variant(), "fp16");
-  EXPECT_EQ(chat.backing(), v1::BACKING_COPY);
-  EXPECT_EQ(chat.dtype(), "bf16");
-  EXPECT_EQ(chat.numa(), "split:0,2-3");
-  EXPECT_THAT(chat.hot(), ElementsAre("embed.*", "*.attn"));
-  EXPECT_EQ(chat.priority(), -5);
-  EXPECT_TRUE(chat.pad_rows() && chat.repack() && chat.pin() && chat.verify());
-  EXPECT_TRUE(chat.has_idle_timeout_seconds());
-  EXPECT_EQ(chat.idle_timeout_seconds(), 0U);
+  const LoadRequest& chat = settings.models[0];
+  EXPECT_EQ(chat.name, "chat");
+  EXPECT_EQ(chat.source.location, "hf:org/name");
+  EXPECT_EQ(chat.source.cache_dir, folder_ / "hub");
+  EXPECT_EQ(chat.source.variant, "fp16");
+  EXPECT_EQ(chat.backing, Backing::kCopy);
+  EXPECT_EQ(chat.dtype, "bf16");
+  EXPECT_EQ(chat.numa, "split:0,2-3");
+  EXPECT_THAT(chat.hot, ElementsAre("embed.*", "*.attn"));
+  EXPECT_EQ(chat.priority, -5);
+  EXPECT_TRUE(chat.pad_rows && chat.repack && chat.pin && chat.verify);
+  EXPECT_EQ(chat.idle_timeout_seconds, 0U);
 
-  v1::LoadRequest blob;
-  blob.set_name("blob");
-  blob.mutable_source()->set_location((folder_ / "blob.bin").string());
-  blob.mutable_source()->set_raw(true);
-  blob.add_hot("data");
-  EXPECT_EQ(settings.models[1].SerializeAsString(), blob.SerializeAsString());
+  const LoadRequest blob{.source = {.location = (folder_ / "blob.bin").string(), .raw = true},
+                         .name = "blob",
+                         .hot = {"data"}};
+  EXPECT_EQ(settings.models[1], blob);
 }
 
 TEST_F(SettingsTest, SpellingOutADefaultChangesNoRequest) {
   const std::string model = "[[models]]\nname = 'm'\nsource = 'm'\n";
   const Settings terse = Read(model);
-  const Settings wordy = Read(model + "backing = 'auto'\nnuma = 'none'\nhot = []\npin = false\n");
-  EXPECT_EQ(terse.models.at(0).SerializeAsString(), wordy.models.at(0).SerializeAsString());
+  const Settings wordy =
+      Read(model + "backing = 'auto'\nnuma = 'none'\nhot = []\npin = false\nfollow = true\n");
+  EXPECT_EQ(terse.models.at(0), wordy.models.at(0));
 }
 
 TEST_F(SettingsTest, ReadsSizesAsPeopleTypeThem) {

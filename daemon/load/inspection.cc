@@ -1,0 +1,276 @@
+#include "daemon/load/inspection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+
+#include "common/base/text.h"
+#include "common/os/mapping.h"
+#include "common/os/mounts.h"
+#include "common/os/page_nodes.h"
+#include "common/os/platform.h"
+#include "common/os/sha256.h"
+#include "daemon/memory/load_copy.h"
+#include "daemon/policy/access.h"
+#include "daemon/policy/naming.h"
+#include "daemon/policy/numa_plan.h"
+#include "daemon/residency/source_check.h"
+
+namespace weightd::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string Describe(const sources::SourceFile& file) {
+  const os::FileIdentity& id = file.identity;
+  return fmt::format("{} {} {} {} {} {}\n", id.device, id.inode, id.born_ns, id.bytes,
+                     id.modified_ns, file.part.prefix);
+}
+
+// A member chooses what goes into an id, and must not be able to arrive at another model's.
+Result<std::string> Digest(std::string_view text) {
+  os::Sha256 hash;
+  hash.Add(std::as_bytes(std::span(text)));
+  return TRY(hash.Finish()).substr(0, 16);
+}
+
+Result<fs::path> RealPath(const fs::path& path, const fs::path& store) {
+  const fs::path real = TRY(os::RealPath(path).About(Printable(path.string())));
+  if (!real.native().starts_with((store / "").native())) return real;
+  return Fail(Code::kInvalid,
+              "{}: this is the daemon's own copy; attach that model by its name, "
+              "or load the source that it was copied from",
+              Printable(path.string()));
+}
+
+// Only an operator may decide that old and new shards belong together.
+Status RequireWholeSet(const Origin& before) {
+  const SourceChange change = ExamineSource(before);
+  if (change.kind == SourceChange::Kind::kUnknown)
+    return Fail(Code::kNoRoom, "{} cannot be examined just now; try again", change.file);
+  if (change.kind != SourceChange::Kind::kPartial) return {};
+  return Fail(Code::kBadFile,
+              "{} has changed but other shards have not; let the download finish, or if the set is "
+              "complete as it is, run `weightctl load`",
+              change.file);
+}
+
+// By names, sizes and times alone, since a reboot may number devices and inodes anew.
+Status RequireUnfollowed(const Origin& before, const Origin& now) {
+  const auto look = [](const sources::SourceFile& file) {
+    return std::tuple(file.part.name, file.identity.bytes, file.identity.modified_ns);
+  };
+  if (!before.request.no_follow || before.files.empty()) return {};
+  if (std::ranges::equal(before.files, now.files, {}, look, look) &&
+      (before.backing != Backing::kCopy ||
+       std::ranges::equal(before.side_files, now.side_files, {}, look, look))) {
+    return {};
+  }
+  return Fail(Code::kConflict,
+              "{} has changed since it was loaded with --no-follow; put back what was there, or "
+              "run `weightctl load`",
+              Printable(before.request.source.location));
+}
+
+Result<Origin> BeginOrigin(const Origin& asked) {
+  Origin origin{asked.request, asked.standing, asked.key};
+  origin.request.priority = PriorityOf(asked.request, asked.standing);
+  origin.numa = TRY(PlanNumaOnThisHost(asked.request.numa));
+  origin.variant = TRY(VariantOf(asked.request));
+  return origin;
+}
+
+Status NoteFiles(const sources::Checkpoint& checkpoint, const fs::path& store, Origin& origin) {
+  origin.files = checkpoint.files;
+  origin.mount = os::Mounts::Read().Of(checkpoint.files.front().part.path);
+  if (!checkpoint.folder.empty()) origin.real_folder = TRY(RealPath(checkpoint.folder, store));
+  for (size_t i = 0; i < origin.files.size() && checkpoint.folder.empty(); ++i)
+    origin.real_files.push_back(TRY(RealPath(origin.files[i].part.path, store)));
+  if (const Result<os::FileIdentity> identity = os::IdentityAt(checkpoint.pointer); identity.ok())
+    origin.pointer = {{checkpoint.pointer}, *identity};
+  return {};
+}
+
+Result<SourceFacts> FactsOf(const sources::OpenCheckpoint& source, const Origin& origin) {
+  const std::vector<sources::SourceFile>& files = source.checkpoint.files;
+  SourceFacts facts{.mapped_bytes = source.checkpoint.Bytes(),
+                    .uncopyable_because = source.uncopyable_because};
+  facts.in_cache = !origin.request.source.cache_dir.empty() ||
+                   std::ranges::none_of(files, [](const auto& f) { return f.part.sha256.empty(); });
+  // What is cached of a file is already on some node.
+  if (!os::ThisPlatform().moves_pages && !origin.numa.Effective().is_none())
+    facts.option_needing_copy = "--numa " + origin.request.numa;
+  if (TRY(ParseNumaPolicy(origin.request.numa)).replicates())
+    facts.option_needing_copy = "--numa replicate";
+  if (origin.variant.any()) facts.option_needing_copy = variant::Describe(origin.variant);
+  for (size_t i = 0; i < files.size(); ++i) {
+    const os::File& file = source.files[i];
+    const std::string path = Printable(files[i].part.path.string());
+    // A download that set its full size first looks whole in every other way.
+    if (const Result<bool> open = file.IsOpenForWriting(); open.ok() && *open) {
+      return Fail(Code::kBadFile,
+                  "{}: a process has it open for writing, so it may be unfinished; try again once "
+                  "that has closed it",
+                  path);
+    }
+    facts.remote |= file.medium() == os::Medium::kRemote;
+    const Result<os::Mapping> trial = os::Mapping::Map(file, 1, os::Access::kRead).About(path);
+    if (!trial.ok()) facts.unmappable_because = trial.error().message;
+  }
+  return facts;
+}
+
+Status Identify(Inspection& inspection) {
+  const sources::Checkpoint& checkpoint = inspection.source.checkpoint;
+  const variant::Options& options = inspection.origin.variant;
+  std::string mapped = checkpoint.format;
+  for (const sources::SourceFile& file : checkpoint.files) {
+    mapped += Describe(file);
+    inspection.mapped_stamp += file.identity.stamp();
+  }
+  // A copy is a folder, so its files' names and its side files are part of what it is.
+  std::string copied = fmt::format("copy {}{}", variant::Describe(options), mapped);
+  for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
+    for (const sources::SourceFile& file : *files) {
+      copied += file.part.name + (file.part.is_private ? "\nprivate " : "") + Describe(file);
+      inspection.copied_stamp += file.identity.stamp();
+    }
+  }
+  if (!options.dtype.empty() && !options.narrow_all) copied += "some stay wide";
+  inspection.mapped_id = TRY(Digest(mapped));
+  inspection.copied_id = TRY(Digest(copied));
+  // A variant under its source's name would be mistaken for it.
+  inspection.default_name = checkpoint.default_name;
+  if (!options.dtype.empty()) inspection.default_name += "-" + Lowercase(options.dtype);
+  if (options.pad_rows) inspection.default_name += "-padded";
+  return {};
+}
+
+void NoteRestOfFolder(const sources::OpenCheckpoint& source, Origin& origin) {
+  constexpr size_t kMostListed = 200;
+  origin.side_files = source.checkpoint.side_files;
+  origin.listings = source.listings;
+  origin.left_out_count = source.left_out.size();
+  std::copy_n(source.left_out.begin(), std::min(source.left_out.size(), kMostListed),
+              std::back_inserter(origin.left_out));
+}
+
+void NotePrivateFiles(Origin& origin) {
+  std::vector<std::string> names;
+  for (const sources::SourceFile& file : origin.side_files) {
+    if (file.part.is_private) names.push_back(file.part.name);
+  }
+  if (names.empty()) return;
+  origin.notes.push_back(
+      {"private-files",
+       fmt::format("the daemon's group cannot read {} at the source, and so not in the copy either",
+                   ListOf(names, 3)),
+       "if members' engines need them, let the group read them there, and load it again"});
+}
+
+// What depends on the files that are served, which for a variant are not the source's.
+Status NoteWhatIsServed(Inspection& inspection) {
+  const sources::Checkpoint& served = inspection.served();
+  Origin& origin = inspection.origin;
+  origin.entry = served.entry;
+  origin.notes = served.notes;
+  inspection.facts.copied_bytes = memory::BytesOfCopy(served, origin.numa.copy_count());
+
+  const auto& globs = origin.request.hot;
+  if (globs.empty()) return {};
+  std::vector<memory::Extent> hot;
+  for (memory::Extent extent : TRY(SelectTensors(served, globs).About("--hot"))) {
+    for (size_t copy = 0; copy < origin.numa.copy_count(); ++copy) {
+      hot.push_back(extent);
+      extent.file += static_cast<uint32_t>(served.files.size());
+    }
+  }
+  for (const memory::Piece& piece :
+       memory::LayoutOf(served.files, origin.numa.copy_count()).Cover(hot)) {
+    if (origin.hot_segments.empty() || origin.hot_segments.back() != piece.segment)
+      origin.hot_segments.push_back(piece.segment);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<memory::Extent>> SelectTensors(const sources::Checkpoint& checkpoint,
+                                                  const std::vector<std::string>& globs) {
+  std::vector<memory::Extent> extents;
+  std::vector<bool> matched(globs.size());
+  for (const formats::Tensor& tensor : checkpoint.tensors) {
+    bool wanted = globs.empty();
+    for (size_t i = 0; i < globs.size(); ++i) {
+      if (MatchesGlob(globs[i], tensor.name)) matched[i] = wanted = true;
+    }
+    if (wanted) extents.push_back({tensor.file, tensor.range});
+  }
+  for (size_t i = 0; i < globs.size(); ++i) {
+    if (matched[i]) continue;
+    return Fail(Code::kNotFound,
+                "no tensor matches {}; list them with `weightctl tensors` or `weightctl inspect`",
+                Quoted(globs[i]));
+  }
+  return extents;
+}
+
+void Inspection::Adopt(const BackingChoice& choice) {
+  origin.backing = choice.backing;
+  origin.backing_reason = origin.key ? "a client published it" : choice.reason;
+  if (choice.backing == Backing::kCopy) return;
+  if (choice.lacks_room) origin.copy_bytes = facts.copied_bytes;
+  origin.side_files = {};
+  origin.left_out = {};
+  origin.left_out_count = 0;
+  std::erase_if(origin.notes, [](const Note& note) { return note.topic == "private-files"; });
+}
+
+Result<NumaPlan> PlanNumaOnThisHost(std::string_view policy) {
+  const NumaPolicy parsed = TRY(ParseNumaPolicy(policy));
+  // Some seccomp filters kill the caller, so the calls are tried only when they are wanted.
+  os::Topology topology = TRY(os::ReadTopology());
+  const bool wanted = !parsed.is_none() && !topology.OnlyMemoryNode();
+  NumaPlan plan =
+      TRY(PlanNuma(parsed, std::move(topology), wanted ? os::CheckPlacementAllowed() : Status()));
+  TRY(CheckPlaceable(plan, os::ThisPlatform()));
+  return plan;
+}
+
+Result<Inspection> InspectSource(const Origin& asked, const os::Fence& fence,
+                                 const memory::Store& store) {
+  TRY(RequireWholeSet(asked));
+  const fs::path top = store.folder().path();  // Which may have been removed.
+  const fs::path real_store =
+      TRY(os::RealPath(top.parent_path()).About("the store")) / top.filename();
+  const os::Fence::Scope fenced(fence);
+  Inspection inspection;
+  Origin& origin = inspection.origin = TRY(BeginOrigin(asked));
+  origin.fence = fence;
+  inspection.source = TRY(sources::Open(origin.request.source, store.group()));
+  TRY(NoteFiles(inspection.source.checkpoint, real_store, origin));
+  NoteRestOfFolder(inspection.source, origin);
+  TRY(RequireUnfollowed(asked, origin));
+  inspection.facts = TRY(FactsOf(inspection.source, origin));
+  TRY(Identify(inspection));
+  if (origin.variant.any()) {
+    inspection.supply = TRY(variant::Plan(std::exchange(inspection.source, {}), origin.variant)
+                                .About(Printable(origin.request.source.location)));
+  }
+  TRY(NoteWhatIsServed(inspection));
+  if (store.group()) NotePrivateFiles(origin);
+  return inspection;
+}
+
+Result<Inspection> InspectUpload(const Origin& asked, Manifest manifest, os::Connection upload) {
+  std::random_device random;
+  Inspection inspection{.copied_id = fmt::format("{:08x}{:08x}", random(), random())};
+  inspection.origin = TRY(BeginOrigin(asked));
+  inspection.supply =
+      TRY(std::move(manifest).Lay(asked.request.source.location, std::move(upload)));
+  TRY(NoteWhatIsServed(inspection));
+  return inspection;
+}
+
+}  // namespace weightd::core

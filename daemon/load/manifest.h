@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/formats/tensor.h"
+#include "common/os/socket.h"
+#include "daemon/memory/supply.h"
+
+namespace weightd::core {
+
+// What a builder says that it will upload.
+class Manifest {
+ public:
+  // Checks each tensor and the limits, so that it never outgrows what a file could hold. A key that
+  // comes again adds to its value. The part took `bytes` to say.
+  Status Add(std::vector<formats::Tensor> tensors, const formats::Metadata& metadata,
+             uint64_t bytes);
+
+  // The order in which Lay expects the tensors' bytes.
+  std::vector<size_t> UploadOrder() const;
+
+  // Lays it out as one safetensors file, to be read from `upload`. `location` is for messages.
+  // May take a while.
+  Result<std::unique_ptr<memory::Supply>> Lay(const std::string& location,
+                                              os::Connection upload) &&;
+
+ private:
+  std::vector<formats::Tensor> tensors_;
+  formats::Metadata metadata_;
+  uint64_t described_bytes_ = 0;
+};
+
+}  // namespace weightd::core

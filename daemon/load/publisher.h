@@ -1,0 +1,36 @@
+#pragma once
+
+#include <list>
+
+#include "daemon/load/loader.h"
+
+namespace weightd::core {
+
+// Get-or-build: of the clients that want one name with one key, the earliest builds and the rest
+// wait. A builder that leaves or fails passes its turn on.
+class Publisher {
+ public:
+  struct Upload {
+    Manifest manifest;
+    os::Connection bytes;
+  };
+  // Has the client build, which may take any time.
+  using Builder = std::function<Async<Upload>()>;
+
+  Publisher(Inventory& inventory, Loader& loader) : inventory_(inventory), loader_(loader) {}
+
+  // Gives the name once the model with the request's key has it.
+  Async<std::string> GetOrBuild(Task& task, const AttachRequest& request, Standing standing,
+                                Builder build);
+
+ private:
+  bool IsPublished(const Origin& asked) const;
+  bool MustWait(const Origin& asked) const;
+  Status RequireNameOpen(const Origin& asked) const;
+
+  Inventory& inventory_;
+  Loader& loader_;
+  std::list<OriginPtr> building_;
+};
+
+}  // namespace weightd::core

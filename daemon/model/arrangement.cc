@@ -1,0 +1,21 @@
+#include "daemon/model/arrangement.h"
+
+#include "common/wire/attach_frames.h"
+
+namespace weightd::core {
+
+std::vector<NodeId> NumaPlan::Homes() const {
+  if (policy.replicates() || policy.nodes.size() == 1) return policy.nodes;
+  if (const std::optional<NodeId> only = topology.OnlyMemoryNode()) return {*only};
+  return {};
+}
+
+ArrangementPtr Arrange(NumaPlan plan, const sources::Checkpoint& checkpoint) {
+  const auto placement = std::make_shared<memory::Placement>(plan.Effective(), checkpoint.tensors,
+                                                             checkpoint.files.size());
+  std::string frames = wire::EncodeAttachFrames(
+      checkpoint, [&](const formats::Tensor& tensor) { return placement->RowRangesOf(tensor); });
+  return std::make_shared<Arrangement>(Arrangement{std::move(plan), placement, std::move(frames)});
+}
+
+}  // namespace weightd::core

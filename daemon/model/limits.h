@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace weightd::core {
+
+struct Limits {
+  uint64_t budget_bytes = 0;
+  uint64_t floor_bytes = 0;             // Available memory that the daemon leaves to others.
+  std::chrono::seconds idle_timeout{};  // For models that name none. Zero is never.
+
+  bool operator==(const Limits&) const = default;
+};
+
+using ModelRoots = std::vector<std::filesystem::path>;
+
+}  // namespace weightd::core

@@ -1,0 +1,64 @@
+#include "daemon/model/model.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/base/text.h"
+
+namespace weightd::core {
+
+bool Content::is_remote() const {
+  return std::ranges::count(image().files(), os::Medium::kRemote,
+                            &memory::Image::MappedFile::medium) != 0;
+}
+
+std::vector<memory::Piece> Content::Cover(std::vector<memory::Extent> extents) const {
+  return image().layout().Cover(std::move(extents),
+                                resident.gets_huge_pages ? os::kHugePageBytes : os::PageBytes());
+}
+
+uint64_t Version::BytesOf(size_t segment) const {
+  return content->image().segments()[segment].range.bytes;
+}
+
+Warmth Version::GetWarmth() const {
+  Warmth warmth;
+  if (is_copy()) return warmth;
+  for (size_t i = 0; i < segments.size(); ++i) {
+    if (segments[i].kept) warmth.kept.push_back(i);
+  }
+  std::ranges::stable_sort(warmth.kept, std::greater(), [&](size_t i) {
+    return std::pair(IsGuaranteed(i), segments[i].heat.Score());
+  });
+  if (std::ranges::any_of(segments, [](const Segment& s) { return s.heat.Rate() > 0; }))
+    std::ranges::transform(segments, std::back_inserter(warmth.heat), &Segment::heat);
+  return warmth;
+}
+
+std::vector<size_t> Origin::GuaranteedSegments(const memory::Layout& layout) const {
+  if (!request.pin) return hot_segments;
+  std::vector<size_t> all(layout.segments().size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+std::chrono::seconds Model::IdleTimeout(std::chrono::seconds by_default) const {
+  constexpr uint64_t kLongest = UINT32_MAX;  // More would overflow the clock.
+  const std::optional<uint64_t> own = origin->request.idle_timeout_seconds;
+  return own ? std::chrono::seconds(std::min(*own, kLongest)) : by_default;
+}
+
+Status CheckModelName(std::string_view name) {
+  constexpr size_t kLongest = 200;
+  constexpr size_t kRoomForEscapes = 55;
+  std::string fault;
+  if (name.empty()) fault = "is empty";
+  if (memory::Store::FileNameOf(name).size() > kLongest + kRoomForEscapes || name.size() > kLongest)
+    fault = fmt::format("is longer than {} bytes, or has too many + and %", kLongest);
+  if (Printable(name) != name) fault = "holds control characters";
+  if (LooksLikeSource(name)) fault = "would be taken for a path or a source";
+  if (fault.empty()) return {};
+  return Fail(Code::kInvalid, "the model name {} {}; choose another", Quoted(name), fault);
+}
+
+}  // namespace weightd::core

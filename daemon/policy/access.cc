@@ -1,0 +1,58 @@
+#include "daemon/policy/access.h"
+
+#include <algorithm>
+
+namespace weightd::core {
+
+Status CheckAllowed(const LoadRequest& load, const Standing& standing) {
+  std::string_view option;
+  if (load.verify) option = "--verify";
+  if (load.idle_timeout_seconds) option = "--idle-timeout";
+  if (load.priority != 0) option = "--priority";
+  if (!load.hot.empty()) option = "--hot";
+  if (load.pin) option = "--pin";
+  if (!standing.member || option.empty()) return {};
+  return Fail(Code::kDenied,
+              "{} is only for the daemon's user and root; leave it out, or ask one of them to load "
+              "the model",
+              option);
+}
+
+int32_t PriorityOf(const LoadRequest& load, const Standing& standing) {
+  return standing.member ? kMemberPriority : std::max(load.priority, kMemberPriority + 1);
+}
+
+os::Fence FenceFor(const Standing& standing, const ModelRoots& roots) {
+  return {roots, standing.member ? os::Fence::Rule::kStayInside : os::Fence::Rule::kNoLinkOut};
+}
+
+Status RequireRoomForMember(const Inventory& inventory, const PendingLoad& load,
+                            uint64_t open_file_limit) {
+  constexpr size_t kMostModels = 1024;
+  constexpr size_t kMostLoads = 4096;  // Each worker that waits for a source is one.
+  const uint64_t most_files = open_file_limit / 8;
+  if (!load.origin->standing.member) return {};
+  std::map<std::string_view, size_t> files_by_name;
+  const auto count = [&](const std::string& name, const Origin& origin) {
+    if (!origin.standing.member) return 0;
+    size_t& most = files_by_name[name];
+    most = std::max({most, size_t{1}, origin.files.size() * origin.numa.copy_count()});
+    return 1;
+  };
+  size_t loads = 0;
+  size_t files = 0;
+  for (const auto& [name, model] : inventory.models()) count(name, *model.origin);
+  for (const auto& [id, other] : inventory.loads()) loads += count(other.name, *other.origin);
+  for (const auto& [name, of_name] : files_by_name) files += of_name;
+  if (loads > kMostLoads) {
+    return Fail(Code::kNoRoom, "members may have {} loads under way; try again when one ends",
+                kMostLoads);
+  }
+  if (files_by_name.size() <= kMostModels && files <= most_files) return {};
+  return Fail(Code::kNoRoom,
+              "members may have {} models, with {} files between them; ask an operator to unload "
+              "some, or to raise the daemon's `ulimit -n`",
+              kMostModels, most_files);
+}
+
+}  // namespace weightd::core

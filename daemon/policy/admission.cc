@@ -1,0 +1,114 @@
+#include "daemon/policy/admission.h"
+
+#include <algorithm>
+
+#include "common/base/size.h"
+#include "common/os/platform.h"
+
+namespace weightd::core {
+namespace {
+
+void Vacate(uint64_t bytes, bool copy, Room& room) {
+  room.charged_bytes -= bytes;
+  room.memory_bytes += bytes;
+  if (copy) room.store_bytes += std::min(bytes, UINT64_MAX - room.store_bytes);
+}
+
+// `room` is as it would be with all that can make way gone.
+Status RequireFit(const Demand& demand, const Room& room) {
+  const std::string needs =
+      fmt::format("{} {}{}", demand.copy ? "a copy needs" : "its hot or pinned part needs",
+                  FormatSize(demand.required_bytes),
+                  demand.replaces ? " beside the model that it replaces" : "");
+  std::string_view less =
+      demand.copy ? "use --backing map, which serves a model of any size, " : "guarantee less, ";
+  if (!demand.mappable) less = "";
+  const uint64_t unused = SubtractOrZero(room.budget_bytes, room.charged_bytes);
+  if (demand.required_bytes > unused) {
+    return Fail(Code::kNoRoom,
+                "{}, but only {} of the {} budget can be freed for it; {}unload a model, "
+                "give this one a higher priority, or start weightd with a larger --budget",
+                needs, FormatSize(unused), FormatSize(room.budget_bytes), less);
+  }
+  if (demand.copy && demand.required_bytes > room.store_bytes) {
+    return Fail(Code::kNoRoom, "{}, but the store has room for {}; {}unload a copy, or {}", needs,
+                FormatSize(room.store_bytes), less, os::ThisPlatform().to_enlarge_store);
+  }
+  if (demand.required_bytes > room.memory_bytes) {
+    return Fail(Code::kNoRoom,
+                "{}, but the host or the daemon's cgroup has {} of memory to spare; {}free some "
+                "memory, or raise the cgroup's limit",
+                needs, FormatSize(room.memory_bytes), less);
+  }
+  return {};
+}
+
+}  // namespace
+
+uint64_t Room::FreeBytes() const {
+  return std::min(SubtractOrZero(budget_bytes, charged_bytes), memory_bytes);
+}
+
+std::vector<size_t> EvictionOrder(std::span<const Tenant> tenants) {
+  std::vector<size_t> order;
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    if (tenants[i].idle && tenants[i].charged_bytes > 0) order.push_back(i);
+  }
+  std::ranges::stable_sort(
+      order, {}, [&](size_t i) { return std::pair(tenants[i].priority, tenants[i].last_used); });
+  return order;
+}
+
+bool Fits(const Demand& demand, const Room& room) {
+  return demand.wanted_bytes <= room.FreeBytes() &&
+         (!demand.copy || demand.wanted_bytes <= room.store_bytes);
+}
+
+Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room room) {
+  Grant grant;
+  uint64_t sought = demand.wanted_bytes;
+  for (const Tenant& tenant : tenants)
+    sought = SubtractOrZero(sought, tenant.outgoing ? tenant.yielding_bytes : 0);
+  for (const size_t i : EvictionOrder(tenants)) {
+    const Tenant& tenant = tenants[i];
+    const bool frees_store = demand.copy && tenant.copy && room.store_bytes < demand.required_bytes;
+    const bool spared = tenant.priority > demand.priority ||
+                        (tenant.priority == demand.priority && demand.spares_equals);
+    if (spared || (room.FreeBytes() >= sought && !frees_store)) continue;
+    // A large mapped model need not go whole for the sake of a little room.
+    if (!frees_store && sought - room.FreeBytes() <= tenant.yielding_bytes / 4) {
+      grant.trim = i;
+      break;
+    }
+    grant.evict.push_back(i);
+    Vacate(tenant.charged_bytes, tenant.copy, room);
+  }
+
+  // What is only wanted takes from lower priorities. Among equals, heat decides later.
+  const uint64_t free = room.FreeBytes();
+  Room for_required = room;
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    const Tenant& tenant = tenants[i];
+    if (std::ranges::count(grant.evict, i) != 0) continue;
+    if (tenant.priority < demand.priority || grant.trim == i || tenant.outgoing)
+      Vacate(tenant.yielding_bytes, false, room);
+    if (tenant.priority <= demand.priority || demand.guarantee || tenant.outgoing)
+      Vacate(tenant.yielding_bytes, false, for_required);
+  }
+  TRY(RequireFit(demand, for_required));
+  grant.bytes = std::clamp(room.FreeBytes(), demand.required_bytes, demand.wanted_bytes);
+  grant.displace_bytes = SubtractOrZero(grant.bytes, free);
+  return grant;
+}
+
+Status RequireDescriptors(uint64_t held, uint64_t wanted, uint64_t open_file_limit) {
+  const uint64_t spared =
+      std::max(open_file_limit / 8, std::min<uint64_t>(open_file_limit / 2, 128));
+  if (held + wanted + spared <= open_file_limit) return {};
+  return Fail(Code::kNoRoom,
+              "it needs {} descriptors, and models have {} of the {} that they may; unload one, or "
+              "raise the daemon's limit on open files with `ulimit -n` or LimitNOFILE=",
+              wanted, held, open_file_limit - spared);
+}
+
+}  // namespace weightd::core
