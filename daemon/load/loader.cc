@@ -236,7 +236,9 @@ Status Loader::Join(const PendingLoad& load, InspectionPtr inspection,
   TRY(CheckModelName(name));
   SourceFacts& facts = inspection->facts;
   const std::vector<VersionPtr> mapped = inventory_.VersionsOf(inspection->mapped_id);
-  facts.already_copied = !inventory_.VersionsOf(inspection->copied_id).empty();
+  // A copy that this load cannot share, such as one on another node, saves it no room.
+  inventory_.Describe(load, origin, name);
+  facts.already_copied = TRY(FindShareable(inventory_, load, inspection->copied_id)) != nullptr;
   facts.mapping_will_do = load.intent == Intent::kReuse && !mapped.empty();
   // Placing a mapped file moves it under everybody who uses it.
   if (origin.standing.member && !origin.numa.policy.is_none() && !facts.option_needing_copy &&
