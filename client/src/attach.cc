@@ -113,8 +113,7 @@ Status Conversation::Accept(const DaemonFrame& frame) {
       model_->AddMetadata(DecodeMetadata(frame.body));
       break;
     case Kind::kAttached:
-      TRY(model_->Finish(DecodeAttached(frame.body)));
-      return alarm_ ? model_->StopAt(*std::exchange(alarm_, {})) : Status();
+      return AcceptAttached(DecodeAttached(frame.body));
     case Kind::kAlarm:
       return AcceptAlarm();
     case Kind::kPrefetched:
@@ -170,6 +169,15 @@ Status Conversation::AcceptTensors(std::span<const std::string_view> entries) {
     TRY(model_->AddTensor(tensor));
   }
   return {};
+}
+
+Status Conversation::AcceptAttached(const Attached& attached) {
+  if (request_.node && attached.node != request_.node) {
+    return Fail(Code::kUnsupported, "the daemon at {} did not send the replica on node {}",
+                Quoted(model_->daemon().socket.string()), *request_.node);
+  }
+  TRY(model_->Finish(attached));
+  return alarm_ ? model_->StopAt(*std::exchange(alarm_, {})) : Status();
 }
 
 Status Conversation::AcceptAlarm() {

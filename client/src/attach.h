@@ -54,6 +54,7 @@ class Conversation {
   void Cancel();
   Status AcceptFiles(std::span<const std::string_view> entries);
   Status AcceptTensors(std::span<const std::string_view> entries);
+  Status AcceptAttached(const Attached& attached);
   Status AcceptAlarm();
 
   const Request request_;

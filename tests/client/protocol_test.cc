@@ -29,7 +29,7 @@ std::string WithoutCpus(v1::AttachRequest request) {
 TEST_F(Protocol, AsksByNameOrBySource) {
   ServeModel();
   ASSERT_EQ(Attach("gpt2"), WEIGHTD_OK);
-  EXPECT_EQ(WithoutCpus(request_), R"(protocol: 1 name: "gpt2")");
+  EXPECT_EQ(WithoutCpus(request_), R"(protocol: 1 name: "gpt2" stoppable: true)");
 
   ServeModel();
   ASSERT_EQ(Attach("./w"), WEIGHTD_OK);
@@ -39,7 +39,7 @@ TEST_F(Protocol, AsksByNameOrBySource) {
   options_.source = "/w";
   options_.variant = "fp16";
   options_.backing = WEIGHTD_BACKING_COPY;
-  options_.flags = WEIGHTD_ATTACH_RAW;
+  options_.flags = WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_SURVIVE_OVERWRITE;
   ServeModel();
   ASSERT_EQ(Attach("gpt2"), WEIGHTD_OK);
   EXPECT_EQ(WithoutCpus(request_),
