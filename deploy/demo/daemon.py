@@ -205,14 +205,14 @@ class Daemon:
         return Path(name)
 
     def _popen(self, command: list[str]) -> Process:
-        options = as_user(self.user) | ({"extra_groups": self._groups} if self._groups else {})
-        options |= {"env": os.environ | self.variables, "stdin": subprocess.DEVNULL}
+        options: dict[str, Any] = {"env": os.environ | self.variables, "stdin": subprocess.DEVNULL}
+        options |= as_user(self.user) | ({"extra_groups": self._groups} if self._groups else {})
         with (self._home / "log").open("ab") as log:
             return subprocess.Popen(command, stdout=log, stderr=log, **options)
 
     def _run(self, command: list[str], options: dict[str, Any]) -> subprocess.CompletedProcess[Any]:
         pipe = subprocess.PIPE
-        usual = {"env": self.env, "stdout": pipe, "stderr": pipe, "text": True}
+        usual: dict[str, Any] = {"env": self.env, "stdout": pipe, "stderr": pipe, "text": True}
         options = usual | as_user(self.user) | options
         return subprocess.run(command, timeout=self.ctl_timeout, **options)
 

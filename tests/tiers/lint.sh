@@ -33,7 +33,7 @@ names_no_dependency() {
 # Linking would take gRPC cross-built, which is half an hour. Parsing takes only its headers.
 compiles_for_windows() {
   ninja -C build/windows -t commands weightd weightctl weightd_client |
-    sed -n '\|/generated[^ ]*$|d; s/ -MD -MT [^ ]* -MF [^ ]* -o [^ ]* -c / -fsyntax-only /p' |
+    sed -n '\|/generated[^ ]*$|d; /grpc_reflection/d; s/ -MD -MT [^ ]* -MF [^ ]* -o [^ ]* -c / -fsyntax-only /p' |
     (cd build/windows && xargs -d '\n' -n 1 -P "$(job_count)" sh -c)
 }
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from demo.daemon import Daemon, private_daemon
+from demo.daemon import Daemon
+from demo.host import MIB
 from demo.programs import run
 
 from bench.measure import interleave, make_cold, unload
@@ -37,7 +38,8 @@ def _warm(setup: Setup, daemon: Daemon) -> dict[str, list[float]]:
 def _cold(setup: Setup) -> dict[str, list[float]]:
     model = setup.model()
     # With no budget the daemon reads nothing, and only describes the file.
-    with private_daemon(setup.bin_dir, "--budget", "1MiB") as daemon:
+    with setup.daemon(MIB) as daemon:
+        daemon.start()
 
         def staged() -> float:
             make_cold(model)
