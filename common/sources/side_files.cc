@@ -137,7 +137,8 @@ class FolderWalk {
     const bool is_weights =
         MayHoldWeights(file_name) &&
         (HasKnownFormat(part.path) || file_name.find(".onnx") != std::string::npos);
-    if (!is_weights && (bytes_ += identity.bytes) > kMaxSideBytes) {
+    if (!is_weights) bytes_ += identity.bytes;
+    if (bytes_ > kMaxSideBytes) {
       return Fail(
           Code::kInvalid,
           "{}: with {} ({}), the files beside the weights exceed the {} that a copy may hold; {}",

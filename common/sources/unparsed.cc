@@ -56,7 +56,8 @@ Result<std::set<std::string>> ListExternalData(const fs::path& graph, std::vecto
   std::set<std::string> names;
   for (const std::string& location : data.locations) names.insert(TRY(CheckedName(location)));
   for (const char* usual : {"_data", ".data"}) {
-    if (os::IsPresent(fs::path(graph) += usual)) names.insert(graph.filename().string() + usual);
+    const std::string name = graph.filename().string() + usual;
+    if (os::IsPresent(graph.parent_path() / name)) names.insert(name);
   }
   if (!data.complete) {
     notes.push_back({"onnx",

@@ -91,6 +91,7 @@ Async<> SourceWatcher::WatchVersion(Task& task, VersionPtr version) {
 
 bool SourceWatcher::IsOverdue(const Version& version) const {
   std::vector<const Model*> models;
+  models.reserve(version.names.size());
   for (const std::string& name : version.names) models.push_back(inventory_.FindModel(name));
   // Members' names count only for a version that has no other.
   const auto is_members = [](const Model* each) {

@@ -146,6 +146,7 @@ std::pair<VersionPtr, Hold> Inventory::AddVersion(Version version) {
           })};
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): only the owner may edit.
 void Inventory::Charge(const VersionPtr& version, uint64_t bytes) {
   Edit(*version).charged_bytes = bytes;
   Emit({Event::kLoading, version->last_name, version->id, version->last_source.location});
@@ -335,6 +336,7 @@ void Inventory::Amend(const Model& model, Origin origin) {
   if (model.version) UpdateClaims(model.version);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): only the owner may edit.
 void Inventory::NoteSource(const Model& model, SourceNews news) {
   const bool is_news = news.note && news.note != model.news.note && !news.retry_at;
   Edit(model).news = std::move(news);

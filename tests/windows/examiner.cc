@@ -17,7 +17,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "client/cli/member_load.h"
+#include "client/cli/rpc/member_load.h"
 #include "client/src/attach.h"
 #include "common/os/paths.h"
 #include "common/os/process.h"

@@ -101,7 +101,8 @@ std::string UnescapeMountPoint(std::string_view field) {
   std::string path(TakeUntil(field, '\\'));
   while (field.size() >= 3) {
     uint8_t code = 0;
-    std::from_chars(field.data(), field.data() + 3, code, 8);
+    const std::string_view octal = field.substr(0, 3);
+    std::from_chars(octal.data(), octal.data() + octal.size(), code, 8);
     path += static_cast<char>(code);
     field.remove_prefix(3);
     path += TakeUntil(field, '\\');

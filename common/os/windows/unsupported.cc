@@ -58,10 +58,12 @@ Result<File> OpenAlarm(const fs::path& /*path*/) { return Lacks("has no FIFOs");
 bool HasListener(const fs::path& /*alarm*/) { return false; }
 void RaiseAlarm(const fs::path& /*alarm*/) {}
 
+// NOLINTBEGIN(performance-unnecessary-value-param): Linux keeps the line.
 Result<std::unique_ptr<AlarmListener>> AlarmListener::Start(const File& /*alarm*/,
                                                             std::string /*line*/) {
   return Lacks("has no FIFOs");
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 AlarmListener::~AlarmListener() = default;
 
