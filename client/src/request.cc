@@ -154,6 +154,7 @@ Result<Request> MakeRequest(std::string_view model, const weightd_attach_options
   if ((options.flags & WEIGHTD_ATTACH_COPY_ON_WRITE) != 0)
     request.access = os::Access::kCopyOnWrite;
   request.lazy = (options.flags & WEIGHTD_ATTACH_LAZY) != 0;
+  request.node = WantedNode(options);
   if (options.timeout_ms != 0) request.timeout = std::chrono::milliseconds(options.timeout_ms);
   request.progress = options.progress;
   request.progress_user = options.progress_user;

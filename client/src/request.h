@@ -20,6 +20,7 @@ struct Request {
   std::vector<std::filesystem::path> runtime_folders;
   os::Access access = os::Access::kRead;
   bool lazy = false;
+  std::optional<uint32_t> node;
   std::optional<std::chrono::milliseconds> timeout;
   weightd_progress_fn progress = nullptr;
   void* progress_user = nullptr;
