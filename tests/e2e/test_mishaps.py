@@ -164,7 +164,7 @@ def test_a_small_change_to_a_large_catalog_is_a_small_write_and_outlasts_a_crash
     names = {f"{i:03}{'-' * 190}" for i in range(100)}
     for name in names:
         daemon.load(source, name)
-    daemon.stop()
+    daemon.kill()  # The next daemon starts a new base. After a stop, it would be saved mid-reload.
     daemon.start().settled()
     daemon.unload(names.pop())
     daemon.pin(pinned := min(names))
