@@ -98,8 +98,7 @@ def test_each_route_gives_the_stock_model(daemon, folder, monkeypatch, kind, dty
     later = from_pretrained(str(folder), dtype=dtype)
     for model in (first, later):
         assert_same(model, stock)
-        home = folder if route == "stored" else daemon.store_dir
-        assert all(file.is_relative_to(home) for file in files_behind(model))
+        assert all(file.is_relative_to(daemon.store_dir) for file in files_behind(model))
     assert files_behind(first) == files_behind(later)
     assert routes(daemon) == [route]
 
