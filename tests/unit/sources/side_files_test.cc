@@ -212,6 +212,7 @@ TEST_F(SideFilesTest, ModelsOfOtherKindsAreKnownByTheirMarks) {
 }
 
 TEST_F(SideFilesTest, OnlyTheNamesThatEnginesReadAreOpenedWhateverTheirMode) {
+  if (!kIsPosix) GTEST_SKIP() << "Windows has no modes";
   Add({"model.safetensors"});
   const Names secrets = {"wandb_config.json", "config_aws.json", "api_tokens.json",
                          "tokenizer_training_corpus.txt"};
