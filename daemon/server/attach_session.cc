@@ -302,6 +302,7 @@ core::Async<core::Publisher::Upload> AttachSession::Build() {
   for (const size_t i : manifest_->UploadOrder()) order.add_order(static_cast<uint32_t>(i));
   AWAIT(Send(frame, {&channel.theirs, 1}));
   core::Publisher::Upload upload{*std::exchange(manifest_, {}), std::move(channel.ours)};
+  SendProgressAfter({});  // However short the upload is, its client can cancel it.
   co_return upload;
 }
 
