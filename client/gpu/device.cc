@@ -37,8 +37,8 @@ Result<unsigned> ReadOnlyRegistration(const Cuda& cuda, Device device) {
 }
 
 bool LeavesPagesClean(const Cuda& cuda) {
-  constexpr uint64_t kFirstBranch = 595;
-  constexpr int kItsCuda = 13'020;
+  constexpr uint64_t kFirstBranch = 570;
+  constexpr int kItsCuda = 12'080;
   if (int version = 0; !cuda.get_version(&version).ok() || version < kItsCuda) return false;
   return os::NvidiaModuleBranch().value_or(kFirstBranch) >= kFirstBranch;
 }

@@ -59,7 +59,7 @@ def test_a_locked_model_goes_directly(start_locking_daemon, folder, backing):
 def test_an_older_driver_gets_only_a_copy_directly(start_locking_daemon, folder, backing):
     daemon = start_locking_daemon()
     daemon.load(write_segments(folder / "m.safetensors", 1), "m", backing)
-    why = upload(daemon, double="version=13000")["why_staged"]
+    why = upload(daemon, double="version=12070")["why_staged"]
     assert "written out again" in why if backing == "map" else why == ""
 
 

@@ -101,7 +101,7 @@ Registry::Stretch Registry::Fill(const Registration::Means& means, FileRange wan
   if (!refusal_ && locked_.ok() && !locked_->in_memory && !gpu::LeavesPagesClean(means.cuda)) {
     refusal_ = Fail(Code::kUnsupported,
                     "this driver might have the model's files written out again if they were "
-                    "registered; load it with --backing copy, or install driver 595 or later");
+                    "registered; load it with --backing copy, or install driver 570 or later");
   }
   if (refusal_) return {BytesUntil(gap.end(), range), *refusal_};
   if (!locked_.ok()) return {BytesUntil(gap.end(), range), locked_.error()};

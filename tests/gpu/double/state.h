@@ -3,7 +3,7 @@
 // A queued copy runs only when something waits for it, so a buffer that is filled again too soon
 // gives wrong bytes every time. What the real driver leaves undefined aborts. CUDA_DOUBLE sets it
 // up from outside, with words such as "cuInit=100" (always fails so), "attribute113=0",
-// "free=4096", "version=12080" and "pci=0000:00:01.0".
+// "free=4096", "version=12070" and "pci=0000:00:01.0".
 #pragma once
 
 #include <sys/types.h>
@@ -84,7 +84,7 @@ struct State {
 
   std::map<std::string, Failure, std::less<>> failures;
   std::map<int, int> attributes{{38, 1 << 20}, {89, 1}, {113, 1}};
-  int version = 13'020;
+  int version = 12'080;
   size_t device_bytes = size_t{16} << 30;
   std::string pci_address = "0000:FE:1F.7";
 
