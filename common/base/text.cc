@@ -138,4 +138,8 @@ bool MatchesGlob(std::string_view pattern, std::string_view text) {
   return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
+bool MatchesAnyGlob(std::span<const char* const> globs, std::string_view text) {
+  return std::ranges::any_of(globs, [&](const char* glob) { return MatchesGlob(glob, text); });
+}
+
 }  // namespace weightd

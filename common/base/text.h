@@ -37,5 +37,6 @@ std::optional<uint64_t> ParseNumber(std::string_view text);
 
 // In `pattern`, * matches any run of bytes and ? any one byte; all else matches itself.
 bool MatchesGlob(std::string_view pattern, std::string_view text);
+bool MatchesAnyGlob(std::span<const char* const> globs, std::string_view text);
 
 }  // namespace weightd

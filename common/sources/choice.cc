@@ -45,6 +45,8 @@ void SettleBareIndexes(Sets& sets) {
 }
 
 void PreferWhatEnginesLoad(Sets& sets) {
+  // That belongs to the adapter beside it, and is not its base.
+  Prefer(sets, [](const WeightSet& set) { return set.name.family != "non_lora_trainables"; });
   Prefer(sets, [](const WeightSet& set) { return !IsCompanion(set.name); });
   SettleBareIndexes(sets);
 

@@ -30,8 +30,7 @@ Role RoleOf(std::string_view component, const boost::json::value& type) {
   constexpr std::array kWeightless = {"*scheduler*", "*tokenizer*", "*feature*extractor*",
                                       "*processor*", "*guider*"};
   const std::string words = Lowercase(component) + " " + Lowercase(type.get_string());
-  const auto matches = [&](const char* glob) { return MatchesGlob(glob, words); };
-  return std::ranges::any_of(kWeightless, matches) ? Role::kWeightsOptional : Role::kWeightsNeeded;
+  return MatchesAnyGlob(kWeightless, words) ? Role::kWeightsOptional : Role::kWeightsNeeded;
 }
 
 Roles ListedRoles(const boost::json::object& index) {

@@ -30,6 +30,8 @@ constexpr std::array kWholeModels = {"model", "diffusion model", "consolidated",
 // What exporters cut a whole model into.
 constexpr std::array kExportedHalves = {"encoder model", "decoder model", "decoder model merged",
                                         "decoder with past model"};
+// And what they call its pieces. A graph of another name may be a codec that no other form has.
+constexpr std::array kExportedPieces = {"*model*", "*encoder*", "*decoder*", "embed tokens", ""};
 constexpr std::array kAddOns = {"*lora*", "*adapter*", "*control*", "*refiner*", "*upscal*"};
 
 bool IsAmong(std::string_view word, std::span<const char* const> table) {
@@ -97,8 +99,7 @@ std::string_view LoaderOf(const WeightName& name) {
 }
 
 bool IsAddOn(const WeightName& name) {
-  const auto matches = [&](const char* glob) { return MatchesGlob(glob, Lowercase(name.family)); };
-  return IsCompanion(name) || std::ranges::any_of(kAddOns, matches);
+  return IsCompanion(name) || MatchesAnyGlob(kAddOns, Lowercase(name.family));
 }
 
 }  // namespace
@@ -173,7 +174,8 @@ bool Rivals::Include(std::string_view name, uint64_t bytes) const {
   if (const std::string stem = StemOf(file); !stem.empty() && chosen.stems.contains(stem))
     return true;
   if (IsCompanion(owner)) return false;
-  if (!place.form_folder.empty() && !chosen.form_folders.contains(place.form_folder)) return true;
+  if (!place.form_folder.empty() && !chosen.form_folders.contains(place.form_folder))
+    return owner.extension != ".onnx" || MatchesAnyGlob(kExportedPieces, StemOf(file));
   if (is_companion_alone_ && owner.extension == ".gguf") return true;
   if (is_quantisation && !chosen.is_gguf && chosen.stems.contains("model")) return true;
   const std::string_view loader = LoaderOf(owner);

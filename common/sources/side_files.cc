@@ -20,10 +20,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kTrimRemedy =
     "leave some out with --exclude, name the file of weights alone, or use --backing map";
 
-bool MatchesAny(std::span<const char* const> globs, std::string_view name) {
-  return std::ranges::any_of(globs, [&](const char* glob) { return MatchesGlob(glob, name); });
-}
-
 // Empty if the name alone does not say.
 std::string_view WhyLeftOutByName(const std::string& name) {
   constexpr std::array kLogs = {"*.log", "events.out.tfevents.*", "wandb", "lightning_logs"};
@@ -31,9 +27,9 @@ std::string_view WhyLeftOutByName(const std::string& name) {
   if (name.starts_with('.')) return "a dot file";
   if (IsUnfinished(name)) return "an unfinished download";
   if (IsTrainerCheckpoint(name)) return "a trainer's checkpoint";
-  if (MatchesAny(kLogs, name)) return "a trainer's log";
+  if (MatchesAnyGlob(kLogs, name)) return "a trainer's log";
   const WeightName parsed = ParseWeightName(name);
-  const bool is_state = MatchesAny(kState, name) || IsNumbered(name, "optimizer_") ||
+  const bool is_state = MatchesAnyGlob(kState, name) || IsNumbered(name, "optimizer_") ||
                         (HasWeightExtension(parsed) && IsTrainerState(parsed));
   return is_state ? "a trainer's state" : "";
 }
@@ -59,8 +55,8 @@ bool IsConfigOrTokenizer(const std::string& name) {
       "*.tiktoken"};
   constexpr std::string_view kSuffix = "_config.json";
   if (name.ends_with(kSuffix))
-    return MatchesAny(kConfigOwners, name.substr(0, name.size() - kSuffix.size()));
-  return MatchesAny(kConfigs, name) || MatchesAny(kTokenizers, name) ||
+    return MatchesAnyGlob(kConfigOwners, name.substr(0, name.size() - kSuffix.size()));
+  return MatchesAnyGlob(kConfigs, name) || MatchesAnyGlob(kTokenizers, name) ||
          ParseWeightName(name).is_index;
 }
 

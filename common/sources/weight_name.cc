@@ -115,9 +115,7 @@ std::optional<std::string> WithoutRank(const WeightName& name) {
   std::ranges::replace_if(shape, [](char c) { return c == '-' || c == '_'; }, '.');
   constexpr std::array kMarks = {"*rank#*", "*rank.#*", "consolidated.#", "*.mp#*",
                                  "*.tp#*",  "*.tp.#*",  "*.pp#*",         "tp#*"};
-  const auto matches = [&](const char* glob) { return MatchesGlob(glob, shape); };
-  return std::ranges::any_of(kMarks, matches) ? std::optional(shape + name.extension)
-                                              : std::nullopt;
+  return MatchesAnyGlob(kMarks, shape) ? std::optional(shape + name.extension) : std::nullopt;
 }
 
 }  // namespace weightd::sources

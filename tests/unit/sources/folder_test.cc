@@ -86,6 +86,13 @@ TEST_F(FolderTest, AnAdapterLoadsBesideItsTrainersCheckpoints) {
   EXPECT_EQ(Chosen(), Names{"adapter_model.safetensors"});
 }
 
+TEST_F(FolderTest, AnAdapterWinsOverWhatWasTrainedBesideItButNotOverItsBase) {
+  Add({"adapter_model.safetensors", "non_lora_trainables.safetensors"});
+  EXPECT_EQ(Chosen(), Names{"adapter_model.safetensors"});
+  Add({"model.safetensors"});
+  EXPECT_EQ(Chosen(), Names{"model.safetensors"});
+}
+
 TEST_F(FolderTest, AnIndexWithoutShardsGivesWayOnlyToACopyOfItsModel) {
   folder_.Write(kIndex, IndexOf(kShards));
   for (const char* rival : {"adapter_model.safetensors", "mmproj.gguf", "x.safetensors"}) {

@@ -54,6 +54,7 @@ TEST_F(SideFilesTest, InDoubtAFileIsKept) {
                       "2_Dense/model.safetensors",
                       "checkpoints/vocoder.pt",
                       "onnx/config.json",
+                      "onnx/speech_tokenizer.onnx",
                       "original/tokenizer.model",
                       "model.json"};
   AddText(held);
@@ -212,7 +213,7 @@ TEST_F(SideFilesTest, ModelsOfOtherKindsAreKnownByTheirMarks) {
 }
 
 TEST_F(SideFilesTest, OnlyTheNamesThatEnginesReadAreOpenedWhateverTheirMode) {
-  if (!kIsPosix) GTEST_SKIP() << "Windows has no modes";
+  if (!kIsPosix) GTEST_SKIP() << "on Windows nobody is given a copy's side files";
   Add({"model.safetensors"});
   const Names secrets = {"wandb_config.json", "config_aws.json", "api_tokens.json",
                          "tokenizer_training_corpus.txt"};
