@@ -177,7 +177,7 @@ TEST_F(Upload, StagesWhereRegisteringIsNotPossible) {
 }
 
 TEST_F(Upload, AnOlderDriverIsNotGivenTheFilesOfADrive) {
-  TheState().version = 13'000;
+  TheState().version = 12'070;
   Locks(Everything(), /*in_memory=*/false);
   ExpectSent(Plain(), WEIGHTD_UPLOAD_PATH_STAGED, "--backing copy");
   AttachModel();
