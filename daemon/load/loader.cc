@@ -237,8 +237,10 @@ Status Loader::Join(const PendingLoad& load, InspectionPtr inspection,
   SourceFacts& facts = inspection->facts;
   const std::vector<VersionPtr> mapped = inventory_.VersionsOf(inspection->mapped_id);
   // A copy that this load cannot share, such as one on another node, saves it no room.
-  inventory_.Describe(load, origin, name);
-  facts.already_copied = TRY(FindShareable(inventory_, load, inspection->copied_id)) != nullptr;
+  PendingLoad as_copy = load;
+  as_copy.name = name;
+  as_copy.origin = OriginPtr(inspection, &origin);
+  facts.already_copied = TRY(FindShareable(inventory_, as_copy, inspection->copied_id)) != nullptr;
   facts.mapping_will_do = load.intent == Intent::kReuse && !mapped.empty();
   // Placing a mapped file moves it under everybody who uses it.
   if (origin.standing.member && !origin.numa.policy.is_none() && !facts.option_needing_copy &&
