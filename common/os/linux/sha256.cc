@@ -12,7 +12,11 @@ struct Sha256::State {
   bool working = context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1;
 };
 
-Sha256::Sha256() : state_(std::make_unique<State>()) {}
+Sha256::Sha256() {
+  // OpenSSL's clean-up at exit would race with that of a detached thread which is just ending.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  state_ = std::make_unique<State>();
+}
 
 Sha256::~Sha256() = default;
 
