@@ -1,5 +1,7 @@
 #include "daemon/async/event_loop.h"
 
+#include <algorithm>
+#include <array>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -18,7 +20,11 @@ constexpr size_t kEagerThreads = 2;
 constexpr std::chrono::milliseconds kLongestQueuing{10};
 constexpr std::chrono::seconds kLongestIdling{10};
 
+// Answering, giving back and saving must go on when the host has no more threads, so one stays.
+constexpr std::array kLastingLanes = {Lane::kCall, Lane::kMemory, Lane::kStore, Lane::kSave};
+
 size_t MostThreads(Lane::Kind kind) {
+  if (kind == Lane::kCall) return SIZE_MAX;  // Each listener has its own limit.
   if (kind == Lane::kLook || kind == Lane::kWatch) return 32;
   return kind == Lane::kRead || kind == Lane::kPrefetch ? 8 : 1;  // Those bring more of their own.
 }
@@ -74,7 +80,7 @@ bool EventLoop::Offload(const Lane& lane, Callback work) {
   Lanes::Queue& queue = lanes_->queues[lane];
   queue.work.push_back(std::move(work));
   queue.arrived.notify_one();
-  Staff(lane, kEagerThreads);
+  Staff(lane, lane.kind == Lane::kCall ? SIZE_MAX : kEagerThreads);
   return queue.threads > 0;
 }
 
@@ -87,9 +93,10 @@ void EventLoop::Staff(const Lane& lane, size_t most_threads) {
   };
   try {
     if (is_short(most_threads)) {
-      std::thread([lanes = lanes_, &queue, kind = lane.kind] {
+      const bool stays = queue.threads == 0 && std::ranges::count(kLastingLanes, lane.kind) != 0;
+      std::thread([lanes = lanes_, &queue, kind = lane.kind, stays] {
         if (kind == Lane::kRead || kind == Lane::kMemory) os::RunInBackground();
-        lanes->Serve(queue, MostThreads(kind) == 1);
+        lanes->Serve(queue, stays);
       }).detach();
       ++queue.threads;
       ++lanes_->threads;
@@ -105,8 +112,7 @@ void EventLoop::Staff(const Lane& lane, size_t most_threads) {
 }
 
 void EventLoop::Start() {
-  // Giving back and saving must go on when the host has no more threads, so theirs stay.
-  for (const Lane::Kind kind : {Lane::kMemory, Lane::kStore, Lane::kSave}) Offload(kind, [] {});
+  for (const Lane::Kind kind : kLastingLanes) Offload(kind, [] {});
   thread_ = std::thread([this] {
     const auto keep_running = boost::asio::make_work_guard(context());
     context().run();

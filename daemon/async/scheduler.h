@@ -31,6 +31,7 @@ struct Lane {
     kWatch,     // Sees whether files have changed.
     kRead,      // Reads weights.
     kPrefetch,  // Reads what is about to be used or locked.
+    kCall,      // Answers a caller, and mostly waits for the event thread.
     // These do one thing at a time, in order.
     kMemory,
     kStore,

@@ -30,6 +30,8 @@ class Api {
 
   // Only for the loop's thread.
   DaemonFacts& facts() { return facts_; }
+  // Runs `call` on a thread that may use the methods below, as soon as there is one.
+  void Offload(core::Callback call) { loop_.Offload(core::Lane::kCall, std::move(call)); }
 
   Result<v1::GetStatusResponse> GetStatus(const v1::GetStatusRequest& request);
   Result<v1::ListTensorsResponse> ListTensors(const v1::ListTensorsRequest& request);
@@ -47,7 +49,7 @@ class Api {
   Status Move(const v1::MoveRequest& request, const Stream<v1::MoveResponse>& stream);
   // Returns once the loop has answered. Measures nothing.
   Pulse TakePulse();
-  Result<v1::ReloadResponse> Reload() { return reload_(); }
+  Result<v1::ReloadResponse> Reload(const v1::ReloadRequest& /*request*/) { return reload_(); }
 
  private:
   // Runs the coroutine that `start` makes of a task, and waits for its result. Meanwhile `goes_on`

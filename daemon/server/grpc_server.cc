@@ -1,10 +1,14 @@
+// Calls run on the loop's own lane. gRPC's synchronous server would start a thread as each call
+// comes, and refuse the call whenever the host refused the thread.
 #include "daemon/server/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 
 #include <atomic>
+#include <future>
 #include <mutex>
+#include <thread>
 
 #include "common/base/text.h"
 #include "daemon/server/grpc_code.h"
@@ -18,7 +22,7 @@ using grpc::ServerContext;
 
 // What one listener's peers may take between them. Zero is no limit of the listener's own.
 struct Allowance {
-  int threads;  // Each call that is under way holds one.
+  int calls;  // Each that is under way holds a thread.
   int request_bytes;
   int watches = 0;  // Of the seats that Api has for all listeners.
   int calls_per_connection = 0;
@@ -26,10 +30,10 @@ struct Allowance {
   int ping_ms = 0;  // Finds peers whose host has vanished.
 };
 
-constexpr Allowance kForAdmin{.threads = 256, .request_bytes = 1 << 20};
+constexpr Allowance kForAdmin{.calls = 256, .request_bytes = 1 << 20};
 constexpr Allowance kForGroup{
-    .threads = 256, .request_bytes = 1 << 20, .calls_per_connection = 256, .idle_ms = 60'000};
-constexpr Allowance kForTcp{.threads = 96,
+    .calls = 256, .request_bytes = 1 << 20, .calls_per_connection = 256, .idle_ms = 60'000};
+constexpr Allowance kForTcp{.calls = 96,
                             .request_bytes = 64 << 10,
                             .watches = 32,
                             .calls_per_connection = 64,
@@ -39,21 +43,89 @@ constexpr Allowance kForTcp{.threads = 96,
 constexpr size_t kMaxMessageBytes = 2000;  // It travels in a header, which clients limit to 8 KiB.
 constexpr auto kShutdownGrace = std::chrono::milliseconds(200);
 
-template <typename T>
-grpc::Status Reply(Result<T> result, T* response = nullptr) {
-  if (!result.ok()) {
-    const Error& error = result.error();
-    return {GrpcCodeOf(error.code), Printable(error.message.substr(0, kMaxMessageBytes))};
-  }
-  if (response != nullptr) *response = *std::move(result);
-  return grpc::Status::OK;
+grpc::Status Encode(const Status& outcome) {
+  if (outcome.ok()) return grpc::Status::OK;
+  const Error& error = outcome.error();
+  return {GrpcCodeOf(error.code), Printable(error.message.substr(0, kMaxMessageBytes))};
 }
 
-template <typename Message>
-Stream<Message> StreamOf(ServerContext* context, grpc::ServerWriter<Message>* writer) {
-  return {[writer](const Message& message) { return writer->Write(message); },
-          [context] { return context->IsCancelled(); }};
+// What the completion queue hands back, to be told whether its operation succeeded.
+using Tag = absl::AnyInvocable<void(bool)>;
+
+template <typename Request, typename Responder>
+struct Call : std::enable_shared_from_this<Call<Request, Responder>> {
+  template <typename Response>
+  bool Write(const Response& response) {
+    std::promise<bool> promise;
+    std::future<bool> written = promise.get_future();
+    responder.Write(response, new Tag([promise = std::move(promise)](bool ok) mutable {
+                      promise.set_value(ok);
+                    }));
+    return written.get();
+  }
+
+  Tag* NewLastTag() {
+    return new Tag([keep = this->shared_from_this()](bool) {});
+  }
+
+  std::shared_ptr<void> queue_use;  // First, so that it ends after all that needs the server.
+  ServerContext context;
+  Request request;
+  Responder responder{&context};
+  std::atomic<bool> is_over = false;
+  std::vector<core::Hold> places;
+};
+
+template <typename Request, typename Response>
+using UnaryCall = Call<Request, grpc::ServerAsyncResponseWriter<Response>>;
+template <typename Request, typename Response>
+using StreamingCall = Call<Request, grpc::ServerAsyncWriter<Response>>;
+
+template <typename Request, typename Response>
+void Finish(UnaryCall<Request, Response>& call, const grpc::Status& failure) {
+  call.responder.FinishWithError(failure, call.NewLastTag());
 }
+
+template <typename Request, typename Response>
+void Finish(StreamingCall<Request, Response>& call, const grpc::Status& status) {
+  call.responder.Finish(status, call.NewLastTag());
+}
+
+template <typename Request, typename Response, typename Method>
+void Answer(UnaryCall<Request, Response>& call, Api& api, Method method) {
+  const Result<Response> response = [&] {
+    if constexpr (std::is_invocable_v<Method, Api&, Request&>) {
+      return (api.*method)(call.request);
+    } else {
+      return (api.*method)(call.request, [&] { return call.is_over.load(); });
+    }
+  }();
+  if (!response.ok()) return Finish(call, Encode(response.error()));
+  call.responder.Finish(*response, grpc::Status::OK, call.NewLastTag());
+}
+
+template <typename Request, typename Response, typename Method>
+void Answer(StreamingCall<Request, Response>& call, Api& api, Method method) {
+  const Stream<Response> stream{[&](const Response& response) { return call.Write(response); },
+                                [&] { return call.is_over.load(); }};
+  Finish(call, Encode((api.*method)(call.request, stream)));
+}
+
+// How many calls of a kind are under way on one listener.
+struct Places {
+  Result<core::Hold> Take() {
+    ++taken;
+    core::Hold place([this] { --taken; });
+    if (most == 0 || taken <= most) return place;
+    return Fail(Code::kNoRoom,
+                "{} {} are under way on this listener, which is its limit; try again when one ends",
+                most, kind);
+  }
+
+  const int most;
+  const std::string_view kind;
+  std::atomic<int> taken = 0;
+};
 
 struct Token {
   // Takes as long wherever a wrong one differs.
@@ -80,101 +152,6 @@ struct Token {
   std::string_view file;
 };
 
-class ModelsService final : public v1::Models::Service {
- public:
-  ModelsService(Api& api, Token token, int most_watches)
-      : api_(api), token_(std::move(token)), most_watches_(most_watches) {}
-
-  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* request,
-                         v1::GetStatusResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.GetStatus(*request), response);
-  }
-  grpc::Status ListTensors(ServerContext* context, const v1::ListTensorsRequest* request,
-                           v1::ListTensorsResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.ListTensors(*request), response);
-  }
-  grpc::Status ListSegments(ServerContext* context, const v1::ListSegmentsRequest* request,
-                            v1::ListSegmentsResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.ListSegments(*request), response);
-  }
-  grpc::Status GetMetadata(ServerContext* context, const v1::GetMetadataRequest* request,
-                           v1::GetMetadataResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.GetMetadata(*request), response);
-  }
-  grpc::Status Watch(ServerContext* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::Event>* writer) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    const bool full = ++watches_ > most_watches_ && most_watches_ != 0;
-    Status outcome = full ? Fail(Code::kNoRoom,
-                                 "{} watches are under way on this listener, which is its limit; "
-                                 "try again when one ends",
-                                 most_watches_)
-                          : api_.Watch(*request, StreamOf(context, writer));
-    --watches_;
-    return Reply(std::move(outcome));
-  }
-
- private:
-  Api& api_;
-  const Token token_;
-  const int most_watches_;
-  std::atomic<int> watches_ = 0;
-};
-
-class AdminService final : public v1::Admin::Service {
- public:
-  AdminService(Api& api, Token token) : api_(api), token_(std::move(token)) {}
-
-  grpc::Status Load(ServerContext* context, const v1::LoadRequest* request,
-                    grpc::ServerWriter<v1::LoadResponse>* writer) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Load(*request, StreamOf(context, writer)));
-  }
-  grpc::Status Unload(ServerContext* context, const v1::UnloadRequest* request,
-                      v1::UnloadResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Unload(*request), response);
-  }
-  grpc::Status Prefetch(ServerContext* context, const v1::PrefetchRequest* request,
-                        v1::PrefetchResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Prefetch(*request, [context] { return context->IsCancelled(); }), response);
-  }
-  grpc::Status Evict(ServerContext* context, const v1::EvictRequest* request,
-                     v1::EvictResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Evict(*request), response);
-  }
-  grpc::Status Pin(ServerContext* context, const v1::PinRequest* request,
-                   v1::PinResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Pin(*request), response);
-  }
-  grpc::Status Move(ServerContext* context, const v1::MoveRequest* request,
-                    grpc::ServerWriter<v1::MoveResponse>* writer) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Move(*request, StreamOf(context, writer)));
-  }
-  grpc::Status Verify(ServerContext* context, const v1::VerifyRequest* request,
-                      grpc::ServerWriter<v1::VerifyResponse>* writer) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Verify(*request, StreamOf(context, writer)));
-  }
-  grpc::Status Reload(ServerContext* context, const v1::ReloadRequest* /*request*/,
-                      v1::ReloadResponse* response) override {
-    if (!token_.IsBorneBy(*context)) return token_.Refusal();
-    return Reply(api_.Reload(), response);
-  }
-
- private:
-  Api& api_;
-  const Token token_;
-};
-
 void ConfigureLibraries() {
   ForwardGrpcLogs();
   grpc_init();  // Never undone: the last grpc_shutdown can wait 10 s for an idle poller.
@@ -183,7 +160,7 @@ void ConfigureLibraries() {
 }
 
 void Impose(const Allowance& allowance, grpc::ServerBuilder& builder) {
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(allowance.threads));
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(allowance.calls));  // Reflection.
   builder.SetMaxReceiveMessageSize(allowance.request_bytes);
   const auto set = [&](const char* name, int value) {
     if (value != 0) builder.AddChannelArgument(name, value);
@@ -207,14 +184,23 @@ Token TokenFor(const GrpcServer::Options& options) {
 class Services final : public GrpcServer {
  public:
   Services(Api& api, const Options& options)
-      : models_(api, TokenFor(options), AllowanceFor(options.audience).watches),
-        admin_(api, TokenFor(options)) {}
+      : api_(api),
+        token_(TokenFor(options)),
+        calls_{AllowanceFor(options.audience).calls, "calls"},
+        watches_{AllowanceFor(options.audience).watches, "watches"} {}
   Services(const Services&) = delete;
   Services& operator=(const Services&) = delete;
   ~Services() override {
     if (!server_) return;
     server_->GetHealthCheckService()->Shutdown();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    // gRPC does not wait for the calls that it has cancelled, and they still need it to finish.
+    queue_use_.reset();
+    if (thread_.joinable()) {
+      thread_.join();
+    } else {
+      RunTags();
+    }
   }
 
   bool Build(const Options& options) {
@@ -227,12 +213,17 @@ class Services final : public GrpcServer {
     if (administers) builder.RegisterService(&admin_);
     if (options.listens_on_loopback)
       builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port_);
+    queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (!server_) return false;
+    queue_use_.reset(queue_.get(), [](grpc::CompletionQueue* queue) { queue->Shutdown(); });
 
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
     health.SetServingStatus(v1::Models::service_full_name(), true);
     if (administers) health.SetServingStatus(v1::Admin::service_full_name(), true);
+    AcceptQueries();
+    if (administers) AcceptCommands();
+    thread_ = std::thread([this] { RunTags(); });
     return true;
   }
 
@@ -240,9 +231,74 @@ class Services final : public GrpcServer {
   uint16_t port() const override { return static_cast<uint16_t>(port_); }
 
  private:
-  ModelsService models_;
-  AdminService admin_;
+  using Models = v1::Models::AsyncService;
+  using Admin = v1::Admin::AsyncService;
+
+  void AcceptQueries() {
+    Accept(models_, &Models::RequestGetStatus, &Api::GetStatus, queue_use_);
+    Accept(models_, &Models::RequestListTensors, &Api::ListTensors, queue_use_);
+    Accept(models_, &Models::RequestListSegments, &Api::ListSegments, queue_use_);
+    Accept(models_, &Models::RequestGetMetadata, &Api::GetMetadata, queue_use_);
+    Accept(models_, &Models::RequestWatch, &Api::Watch, queue_use_);
+  }
+
+  void AcceptCommands() {
+    Accept(admin_, &Admin::RequestLoad, &Api::Load, queue_use_);
+    Accept(admin_, &Admin::RequestUnload, &Api::Unload, queue_use_);
+    Accept(admin_, &Admin::RequestVerify, &Api::Verify, queue_use_);
+    Accept(admin_, &Admin::RequestPrefetch, &Api::Prefetch, queue_use_);
+    Accept(admin_, &Admin::RequestEvict, &Api::Evict, queue_use_);
+    Accept(admin_, &Admin::RequestPin, &Api::Pin, queue_use_);
+    Accept(admin_, &Admin::RequestMove, &Api::Move, queue_use_);
+    Accept(admin_, &Admin::RequestReload, &Api::Reload, queue_use_);
+  }
+
+  // Has `method` answer the next call that `await` brings, and so on until the server stops.
+  template <typename Service, typename Base, typename Request, typename Responder, typename Method>
+  void Accept(Service& service,
+              void (Base::*await)(ServerContext*, Request*, Responder*, grpc::CompletionQueue*,
+                                  grpc::ServerCompletionQueue*, void*),
+              Method method, const std::shared_ptr<void>& queue_use) {
+    const auto call = std::make_shared<Call<Request, Responder>>();
+    call->queue_use = queue_use;
+    auto* on_end = new Tag([call](bool) { call->is_over = true; });
+    call->context.AsyncNotifyWhenDone(on_end);
+    auto* on_start = new Tag([=, this, &service](bool started) {
+      if (!started) return delete on_end;  // gRPC tells of no end without a start.
+      Accept(service, await, method, call->queue_use);
+      if (!token_.IsBorneBy(call->context)) return Finish(*call, token_.Refusal());
+      if (const Status seated = Seat(*call); !seated.ok()) return Finish(*call, Encode(seated));
+      api_.Offload([call, method, &api = api_] { Answer(*call, api, method); });
+    });
+    (service.*await)(&call->context, &call->request, &call->responder, queue_.get(), queue_.get(),
+                     on_start);
+  }
+
+  template <typename Request, typename Responder>
+  Status Seat(Call<Request, Responder>& call) {
+    call.places.push_back(TRY(calls_.Take()));
+    if (std::is_same_v<Request, v1::WatchRequest>) call.places.push_back(TRY(watches_.Take()));
+    return {};
+  }
+
+  void RunTags() {
+    void* tag = nullptr;
+    for (bool ok = false; queue_->Next(&tag, &ok);) {
+      const std::unique_ptr<Tag> own(static_cast<Tag*>(tag));
+      (*own)(ok);
+    }
+  }
+
+  Api& api_;
+  const Token token_;
+  Places calls_;
+  Places watches_;
+  Models models_;
+  Admin admin_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::shared_ptr<void> queue_use_;  // Shared with each call. The last to end shuts the queue down.
+  std::thread thread_;
   int port_ = 0;
 };
 
