@@ -8,6 +8,7 @@
 #include <new>
 
 #include "client/src/attach.h"
+#include "client/src/digest.h"
 #include "client/src/prefetch.h"
 #include "client/src/publish.h"
 #include "client/src/sized_struct.h"
@@ -268,6 +269,16 @@ weightd_status weightd_add_tensor(weightd_claim* claim, const weightd_new_tensor
   return Guarded([&] { return Report(claim->draft.AddTensor(*tensor)); });
 }
 
+weightd_status weightd_add_file(weightd_claim* claim, const char* name, const void* data,
+                                uint64_t bytes) {
+  if (claim == nullptr || name == nullptr) {
+    return Report(WEIGHTD_INVALID, "weightd_add_file: `claim` or `name` is null");
+  }
+  return Guarded([&] {
+    return Report(claim->draft.AddFile(name, {static_cast<const std::byte*>(data), bytes}));
+  });
+}
+
 weightd_status weightd_add_metadata(weightd_claim* claim, const char* key, const char* value) {
   if (claim == nullptr || key == nullptr || value == nullptr) {
     return Report(WEIGHTD_INVALID, "weightd_add_metadata: `claim`, `key` or `value` is null");
@@ -288,3 +299,19 @@ weightd_status weightd_publish(weightd_claim* claim, weightd_model** attached) {
 }
 
 void weightd_abandon(weightd_claim* claim) { delete claim; }
+
+weightd_status weightd_digest(const void* data, size_t bytes, char* digest) {
+  if ((data == nullptr && bytes != 0) || digest == nullptr) {
+    return Report(WEIGHTD_INVALID, "weightd_digest: `data` or `digest` is null");
+  }
+  return Guarded([&] {
+    const std::string made = DigestOf({static_cast<const std::byte*>(data), bytes});
+    *std::ranges::copy(made, digest).out = '\0';
+    return WEIGHTD_OK;
+  });
+}
+
+weightd_status weightd_report_use(const weightd_model* model, uint64_t bytes) {
+  if (model == nullptr) return Report(WEIGHTD_INVALID, "weightd_report_use: `model` is null");
+  return Guarded([&] { return Report(ReportUse(*model, bytes)); });
+}

@@ -82,12 +82,16 @@ Result<bool> Conversation::Upload(const os::Connection& other, std::string_view 
 }
 
 os::Deadline Conversation::NextDeadline() const {
-  return request_.timeout ? start_ + *request_.timeout : Clock::now() + kLongestSilence;
+  const os::Deadline end = request_.timeout ? start_ + *request_.timeout : os::Deadline::max();
+  return request_.longest_silence ? std::min(end, Clock::now() + *request_.longest_silence) : end;
 }
 
 Error Conversation::Explain(const Error& error) const {
   const std::filesystem::path& socket = model_->daemon().socket;
-  if (error.code != Code::kTimeout || !request_.timeout) return ExplainFailure(socket, error);
+  const bool is_overdue =
+      request_.timeout && (!request_.longest_silence || Clock::now() >= start_ + *request_.timeout);
+  if (error.code != Code::kTimeout || !is_overdue)
+    return ExplainFailure(socket, error, request_.longest_silence.value_or(kLongestSilence));
   std::string_view outlook;
   if (stage_ == WEIGHTD_STAGE_WAITING) {
     outlook = "; another process is still building the model, so try again later";
@@ -158,6 +162,7 @@ Status Conversation::AcceptFiles(std::span<const std::string_view> entries) {
     // Where populating means a fault for each page, it saves none.
     if (request_.lazy || os::ThisPlatform().prefetches_ranges) entry.resident.clear();
     TRY(model_->AddFile(entry, files()[i], request_.access));
+    if (request_.keeps_files) kept_files_.push_back(TRY(files()[i].Duplicate()));
   }
   return {};
 }

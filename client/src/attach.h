@@ -38,6 +38,8 @@ class Conversation {
   // Once `attached` has been heard.
   std::unique_ptr<weightd_model> TakeModel() { return std::move(model_); }
 
+  std::vector<os::File> TakeFiles() { return std::move(kept_files_); }
+
   const Request& request() const { return request_; }
   // Those that came with the latest frame.
   std::span<const os::File> files() const { return reader_->files(); }
@@ -62,6 +64,7 @@ class Conversation {
   std::chrono::steady_clock::time_point start_;
   std::unique_ptr<weightd_model> model_;
   std::unique_ptr<FrameReader> reader_;
+  std::vector<os::File> kept_files_;
   std::optional<os::File> alarm_;  // Until the model's name is known.
   uint32_t stage_ = 0;             // Of the latest progress.
 };

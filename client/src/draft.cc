@@ -87,7 +87,23 @@ Result<weightd_tensor> DescribeNew(const weightd_new_tensor& given, Arena& arena
 
 }  // namespace
 
-Status Draft::AddTensor(const weightd_new_tensor& given) {
+Status Draft::AddTensor(const weightd_new_tensor& given) { return Add(given, false); }
+
+Status Draft::AddFile(const char* name, std::span<const std::byte> bytes) {
+  const auto size = static_cast<int64_t>(bytes.size());
+  return Add({.struct_size = sizeof(weightd_new_tensor),
+              .rank = 1,
+              .name = name,
+              .dtype = "U8",
+              .data = bytes.data(),
+              .bytes = bytes.size(),
+              .shape = &size},
+             true);
+}
+
+Status Draft::Add(const weightd_new_tensor& given, bool is_file) {
+  if (!tensors_.empty() && is_file != has_files_)
+    return Fail(Code::kInvalid, "a model is published as tensors or as files, not as both");
   const size_t size = given.struct_size != 0 ? given.struct_size : kFirstNewTensorBytes;
   const auto known = TRY(ReadSized(given, size, "the tensor's", "WEIGHTD_NEW_TENSOR_INIT"));
   if (known.name == nullptr) return Fail(Code::kInvalid, "the tensor's `name` is null");
@@ -103,6 +119,7 @@ Status Draft::AddTensor(const weightd_new_tensor& given) {
   tensor->name = arena_.Copy(name);
   tensor->name_bytes = name.size();
   tensors_.push_back(*tensor);
+  has_files_ = is_file;
   names_.emplace(tensor->name, name.size());
   return {};
 }

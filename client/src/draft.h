@@ -19,14 +19,18 @@ namespace weightd::client {
 class Draft {
  public:
   Status AddTensor(const weightd_new_tensor& given);
+  Status AddFile(const char* name, std::span<const std::byte> bytes);
   Status AddMetadata(std::string_view key, std::string_view value);
 
   // In the order that they were added. Every element of each lies within what its caller gave.
   std::span<const weightd_tensor> tensors() const { return tensors_; }
   // The payloads of the frames that offer it all.
-  std::vector<std::string> Offer() const { return EncodeOffer(tensors_, metadata_); }
+  std::vector<std::string> Offer() const { return EncodeOffer(tensors_, metadata_, has_files_); }
 
  private:
+  Status Add(const weightd_new_tensor& given, bool is_file);
+
+  bool has_files_ = false;
   Arena arena_;
   std::vector<weightd_tensor> tensors_;
   std::vector<MetadataEntry> metadata_;

@@ -120,13 +120,18 @@ std::string EncodeAttach(const AttachRequest& request) {
     pbf_writer frame(payload);
     pbf_writer attach(frame, 1);
     attach.add_uint32(1, kAttachProtocol);
-    attach.add_string(2, request.name);
+    if (!request.own) attach.add_string(2, request.name);
     if (const std::string load = EncodeLoad(request); !load.empty()) attach.add_message(3, load);
     if (request.node) attach.add_uint32(4, *request.node);
     attach.add_packed_uint32(5, request.allowed_cpus.begin(), request.allowed_cpus.end());
     if (request.current_cpu) attach.add_uint32(6, *request.current_cpu);
-    if (request.key) attach.add_string(7, *request.key);
+    if (request.key && !request.own) attach.add_string(7, *request.key);
     if (request.stoppable) attach.add_bool(8, true);
+    if (request.key && request.own) {
+      pbf_writer own(attach, 9);
+      own.add_string(1, request.name);
+      own.add_string(2, *request.key);
+    }
   }
   return payload;
 }
@@ -177,7 +182,7 @@ std::string EncodeQueryLocked(const std::string& version, int32_t node) {
 }
 
 std::vector<std::string> EncodeOffer(std::span<const weightd_tensor> tensors,
-                                     std::span<const MetadataEntry> metadata) {
+                                     std::span<const MetadataEntry> metadata, bool as_files) {
   constexpr size_t kRoom = kMaxClientFrameBytes - 32;  // Leaves enough for tags and lengths.
   constexpr size_t kValuePartBytes = kMaxClientFrameBytes / 2;
   std::vector<std::string> payloads;
@@ -201,8 +206,17 @@ std::vector<std::string> EncodeOffer(std::span<const weightd_tensor> tensors,
     }
   }
   pbf_writer(offer).add_bool(3, true);
+  if (as_files) pbf_writer(offer).add_bool(4, true);
   end_frame();
   return payloads;
+}
+
+std::string EncodeUse(uint64_t bytes) {
+  std::string use;
+  pbf_writer(use).add_uint64(1, bytes);
+  std::string payload;
+  pbf_writer(payload).add_message(7, use);
+  return payload;
 }
 
 DaemonFrame DecodeFrame(std::string_view payload) {

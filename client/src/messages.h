@@ -32,6 +32,7 @@ struct AttachRequest {
   std::vector<uint32_t> allowed_cpus;
   std::optional<uint32_t> current_cpu;
   bool stoppable = false;
+  bool own = false;
 };
 
 struct FileRange {
@@ -53,7 +54,8 @@ std::string EncodePrefetch(std::string_view version, std::span<const FileRange> 
 std::string EncodeQueryLocked(const std::string& version, int32_t node);
 // As many as it takes, the last marked complete. A scale of zero is none.
 std::vector<std::string> EncodeOffer(std::span<const weightd_tensor> tensors,
-                                     std::span<const MetadataEntry> metadata);
+                                     std::span<const MetadataEntry> metadata, bool as_files);
+std::string EncodeUse(uint64_t bytes);
 
 struct DaemonFrame {
   // Field numbers. A newer daemon may send others.

@@ -90,4 +90,9 @@ Status Publish(const Draft& draft, Conversation& conversation) {
   return {};
 }
 
+Status ReportUse(const Attachment& model, uint64_t bytes) {
+  const Status sent = model.daemon().connection.Send(Frame(EncodeUse(bytes)), {});
+  return sent.ok() ? sent : ExplainFailure(model.daemon().socket, sent.error());
+}
+
 }  // namespace weightd::client

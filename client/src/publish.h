@@ -19,4 +19,6 @@ namespace weightd::client {
 // Offers and uploads `draft` in a conversation that was told to build, and hears it to its end.
 Status Publish(const Draft& draft, Conversation& conversation);
 
+Status ReportUse(const Attachment& model, uint64_t bytes);
+
 }  // namespace weightd::client

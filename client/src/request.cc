@@ -5,6 +5,7 @@
 #include <span>
 
 #include "client/gpu/device.h"
+#include "client/src/frame_reader.h"
 #include "client/src/messages.h"
 #include "client/src/sized_struct.h"
 #include "common/base/frame.h"
@@ -21,7 +22,9 @@ constexpr uint32_t kLoadFlags = WEIGHTD_ATTACH_RAW | WEIGHTD_ATTACH_PAD_ROWS |
                                 WEIGHTD_ATTACH_REPACK | WEIGHTD_ATTACH_NARROW_ALL;
 constexpr uint32_t kKnownFlags = WEIGHTD_ATTACH_COPY_ON_WRITE | WEIGHTD_ATTACH_LAZY |
                                  WEIGHTD_ATTACH_NODE | WEIGHTD_ATTACH_NEAR_GPU |
-                                 WEIGHTD_ATTACH_SURVIVE_OVERWRITE | kLoadFlags;
+                                 WEIGHTD_ATTACH_SURVIVE_OVERWRITE | WEIGHTD_ATTACH_OWN | kLoadFlags;
+// Whoever asks for a build of its own can do without it.
+constexpr std::chrono::seconds kLongestSilenceForOwn{3};
 // What a struct that was only zeroed is taken to hold: the fields of the first release.
 constexpr size_t kFirstOptionsBytes =
     offsetof(weightd_attach_options, required_count) + sizeof(size_t);
@@ -82,6 +85,9 @@ Status CheckClaim(std::string_view name, const weightd_attach_options& options) 
 
 Result<std::string> MakeFrame(std::string_view model, std::optional<std::string_view> key,
                               const weightd_attach_options& options) {
+  const bool own = (options.flags & WEIGHTD_ATTACH_OWN) != 0;
+  if (own && !key)
+    return Fail(Code::kInvalid, "WEIGHTD_ATTACH_OWN is for weightd_attach_or_claim alone");
   if (key) TRY(CheckClaim(model, options));
   AttachRequest request{.backing = options.backing,
                         .dtype = std::string(TextOf(options.dtype)),
@@ -91,7 +97,8 @@ Result<std::string> MakeFrame(std::string_view model, std::optional<std::string_
                         .key = std::optional<std::string>(key),
                         .node = WantedNode(options),
                         .current_cpu = os::CurrentCpu(),
-                        .stoppable = (options.flags & WEIGHTD_ATTACH_SURVIVE_OVERWRITE) == 0};
+                        .stoppable = (options.flags & WEIGHTD_ATTACH_SURVIVE_OVERWRITE) == 0,
+                        .own = own};
   request.allowed_cpus = TRY(CpusToBeNear(options));
   std::string_view source = TextOf(options.source);
   if (!LooksLikeSource(model)) {
@@ -156,6 +163,11 @@ Result<Request> MakeRequest(std::string_view model, const weightd_attach_options
   request.lazy = (options.flags & WEIGHTD_ATTACH_LAZY) != 0;
   request.node = WantedNode(options);
   if (options.timeout_ms != 0) request.timeout = std::chrono::milliseconds(options.timeout_ms);
+  if ((options.flags & WEIGHTD_ATTACH_OWN) != 0) {
+    request.longest_silence = kLongestSilenceForOwn;
+  } else if (!request.timeout) {
+    request.longest_silence = kLongestSilence;
+  }
   request.progress = options.progress;
   request.progress_user = options.progress_user;
   return request;

@@ -22,10 +22,12 @@ struct Request {
   bool lazy = false;
   std::optional<uint32_t> node;
   std::optional<std::chrono::milliseconds> timeout;
+  std::optional<std::chrono::seconds> longest_silence;  // At least one of these two is set.
   weightd_progress_fn progress = nullptr;
   void* progress_user = nullptr;
   std::vector<std::string> required;
-  bool may_build = false;  // It has a key.
+  bool may_build = false;    // It has a key.
+  bool keeps_files = false;  // Open, for a caller that maps them again.
 };
 
 Result<Request> MakeRequest(std::string_view model, const weightd_attach_options* given,

@@ -12,6 +12,7 @@ foreach(name absl boost CLI fmt gmock google grpc grpcpp gtest hwy protozero rap
 endforeach()
 include_directories(SYSTEM ${headers})
 set(PROTOZERO_INCLUDE_DIR ${headers})
+set(XXHASH_INCLUDE_DIR ${headers})
 set(HWY_INCLUDE_DIR ${headers})
 
 # lld takes archives in any order.

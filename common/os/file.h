@@ -62,6 +62,8 @@ class File {
   Medium medium() const;
   // Whether a user who is in `group` and no other could open it where it is. Windows says yes.
   bool IsReadableBy(std::optional<uint32_t> group) const;
+  // Lets that user read a private file of ours too.
+  Status LetRead(uint32_t user) const;
 
   // Fills `buffer`, or as much of it as the file has; returns the count.
   Result<size_t> ReadAt(uint64_t offset, std::span<std::byte> buffer) const;

@@ -31,6 +31,8 @@ struct Checkpoint {
   std::vector<Note> notes;
 
   uint64_t text_bytes = 0;  // Of all names and metadata.
+  // Of tensors that no file holds as they are, so that without us each worker would hold its own.
+  uint64_t prepared_bytes = 0;
 
   // Of the weights.
   uint64_t Bytes() const;

@@ -1,5 +1,6 @@
 // What engines ask for.
 #include "common/base/text.h"
+#include "common/os/process.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/policy/access.h"
 #include "daemon/policy/naming.h"
@@ -88,6 +89,7 @@ Async<std::string> Catalog::LoadAbsent(Task& task, const AttachRequest& request,
 Result<Attachment> Catalog::Attach(const std::string& name, os::Peer peer,
                                    const AttachRequest& request) {
   const Model& model = *TRY(RequireWarm(name));
+  TRY(RequireOwner(model, request, peer.user_id, os::UserId()));
   TRY(RequireVariant(model, request));
   if (model.version->overwritten_file) return Overwritten(*model.version, name);
   const size_t replica = TRY(ChooseReplica(model.numa(), request).About(Quoted(name)));
@@ -113,8 +115,8 @@ Result<VersionPtr> Catalog::RequireVersion(std::string_view id) const {
               Quoted(id));
 }
 
-Result<Hold> Catalog::Renew(const std::string& name, std::string_view version, os::Peer peer,
-                            std::optional<NodeId> node) {
+Result<HeldLease> Catalog::Renew(const std::string& name, std::string_view version, os::Peer peer,
+                                 std::optional<NodeId> node) {
   TRY(CheckModelName(name));
   const VersionPtr found = TRY(RequireVersion(version));
   if (found->arrangement->plan.copy_count() == 1) node.reset();

@@ -14,7 +14,7 @@ namespace weightd::core {
 
 // What a client is given. It keeps its version, whatever becomes of the name, until the lease ends.
 struct Attachment {
-  Hold lease;
+  HeldLease lease;
   std::string name;
   VersionPtr version;
   size_t first_file = 0;  // Of its replica, in the image.
@@ -77,8 +77,11 @@ class Catalog {
   // What stops a client of `user`'s if the mapped `version` is overwritten.
   Result<os::File> OpenAlarm(const Version& version, uint32_t user) const;
   // For a client that has the version mapped from before a restart.
-  Result<Hold> Renew(const std::string& name, std::string_view version, os::Peer peer,
-                     std::optional<NodeId> node);
+  Result<HeldLease> Renew(const std::string& name, std::string_view version, os::Peer peer,
+                          std::optional<NodeId> node);
+  static void NoteUse(const HeldLease& lease, uint64_t bytes) {
+    Inventory::NoteUsedBytes(lease, bytes);
+  }
   Result<VersionPtr> RequireVersion(std::string_view id) const;
   // Fails unless the model's path leads to the bytes that an attach gives.
   Async<> CheckPath(Task& task, std::string name);

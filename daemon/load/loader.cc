@@ -58,7 +58,8 @@ Demand DemandOf(const Inspection& inspection, Backing backing, Intent intent) {
           .priority = origin.request.priority,
           .guarantee = !copy,
           .mappable = !facts.option_needing_copy && !origin.key,
-          .spares_equals = intent == Intent::kRestore};
+          .spares_equals = intent == Intent::kRestore,
+          .is_build = origin.standing.is_build};
 }
 
 struct Loaded {
@@ -79,7 +80,8 @@ Result<Loaded> Read(const Version& version, Inspection& inspection, std::span<co
   version.job->total_bytes = BytesOf(segments, layout);
 
   ArrangementPtr arrangement = Arrange(origin.numa, served);
-  const memory::LoadOrder order{version.id, arrangement->placement, floor_bytes, *version.job};
+  const memory::LoadOrder order{version.id, arrangement->placement, floor_bytes, *version.job,
+                                origin.standing.is_build ? origin.standing.member : std::nullopt};
   Content content;
   content.resident =
       TRY(version.is_copy() ? LoadCopy(order, *inspection.supply,
@@ -152,10 +154,9 @@ Async<std::string> Loader::Carry(const PendingLoad& load, LoadOrder order) {
   AWAIT_LET(InspectionPtr inspection, Inspect(task, order));
   AWAIT(OutdateChanged(task, inspection));
   // What is about to be freed counts as free room, unless it is the very copy that is wanted.
-  if (!Fits(DemandOf(*inspection, Backing::kCopy, load.intent), budget_.FreeRoom()) &&
-      inventory_.VersionsOf(inspection->copied_id).empty()) {
-    AWAIT(budget_.ReclaimAll());
-  }
+  const Demand as_copy = DemandOf(*inspection, Backing::kCopy, load.intent);
+  if (!Fits(as_copy, budget_.FreeRoom()) && inventory_.VersionsOf(inspection->copied_id).empty())
+    AWAIT(budget_.FreeWhatIsSpare(task, as_copy));
   CO_TRY(Join(load, std::move(inspection), order.warmth.kept));
 
   const VersionPtr version = load.version;

@@ -1,6 +1,7 @@
 #include "daemon/load/manifest.h"
 
 #include <cmath>
+#include <numeric>
 #include <unordered_set>
 
 #include "common/base/dtype.h"
@@ -60,7 +61,33 @@ Status Manifest::Add(std::vector<formats::Tensor> tensors, const formats::Metada
               FormatSize(formats::kMaxHeaderBytes));
 }
 
-std::vector<size_t> Manifest::UploadOrder() const { return formats::AlignedOrder(tensors_); }
+std::vector<size_t> Manifest::UploadOrder() const {
+  if (!as_files_) return formats::AlignedOrder(tensors_);
+  std::vector<size_t> order(tensors_.size());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Status Manifest::NameFiles(const std::string& location, sources::Checkpoint& checkpoint) {
+  constexpr size_t kMostFiles = 64;
+  constexpr size_t kLongestName = 255;
+  constexpr uint64_t kLargestFile = INT64_MAX / kMostFiles;
+  if (tensors_.size() > kMostFiles)
+    return Fail(Code::kInvalid, "at most {} files can be published together", kMostFiles);
+  for (formats::Tensor& tensor : tensors_) {
+    const std::string& name = tensor.name;
+    if (name.empty() || name.size() > kLongestName || name.starts_with('.') ||
+        name.find_first_of("/\\") != std::string::npos || Printable(name) != name) {
+      return Fail(Code::kInvalid, "{} cannot name a published file; give one such as model.onnx",
+                  Quoted(name));
+    }
+    if (tensor.range.bytes == 0 || tensor.range.bytes > kLargestFile)
+      return Fail(Code::kInvalid, "the file {} is empty or too large; leave it out", Quoted(name));
+    tensor.file = static_cast<uint32_t>(checkpoint.files.size());
+    checkpoint.files.push_back({{location, name}, {.bytes = tensor.range.bytes}});
+  }
+  return {};
+}
 
 Result<std::unique_ptr<memory::Supply>> Manifest::Lay(const std::string& location,
                                                       os::Connection upload) && {
@@ -73,15 +100,21 @@ Result<std::unique_ptr<memory::Supply>> Manifest::Lay(const std::string& locatio
   for (const auto& [key, value] : metadata_) {
     if (!IsUtf8(value)) return Fail(Code::kInvalid, "the metadata {} is not UTF-8", Quoted(key));
   }
-  formats::SafetensorsLayout layout = TRY(formats::LayOutSafetensors(tensors_, metadata_));
-  sources::Checkpoint checkpoint{
-      .format = "safetensors",
-      .entry = kPublishedFile,
-      .files = {{{location, kPublishedFile}, {.bytes = layout.file_bytes}}},
-      .tensors = std::move(tensors_),
-      .metadata = std::move(metadata_)};
+  sources::Checkpoint checkpoint{.format = as_files_ ? "files" : "safetensors"};
+  std::string header;
+  if (as_files_) {
+    TRY(NameFiles(location, checkpoint));
+  } else {
+    formats::SafetensorsLayout layout = TRY(formats::LayOutSafetensors(tensors_, metadata_));
+    checkpoint.files = {{{location, kPublishedFile}, {.bytes = layout.file_bytes}}};
+    header = std::move(layout.header);
+  }
+  checkpoint.entry = checkpoint.files.front().part.name;
+  checkpoint.prepared_bytes = checkpoint.Bytes() - header.size();
+  checkpoint.tensors = std::move(tensors_);
+  checkpoint.metadata = std::move(metadata_);
   return std::unique_ptr<memory::Supply>(std::make_unique<memory::UploadSupply>(
-      std::move(checkpoint), std::move(layout.header), std::move(upload)));
+      std::move(checkpoint), std::move(header), std::move(upload)));
 }
 
 }  // namespace weightd::core

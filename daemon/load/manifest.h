@@ -18,15 +18,21 @@ class Manifest {
   Status Add(std::vector<formats::Tensor> tensors, const formats::Metadata& metadata,
              uint64_t bytes);
 
+  // Each tensor is then a file of its name.
+  void MakeFiles() { as_files_ = true; }
+
   // The order in which Lay expects the tensors' bytes.
   std::vector<size_t> UploadOrder() const;
 
-  // Lays it out as one safetensors file, to be read from `upload`. `location` is for messages.
-  // May take a while.
+  // Lays it out as one safetensors file or as those files, to be read from `upload`. `location` is
+  // for messages. May take a while.
   Result<std::unique_ptr<memory::Supply>> Lay(const std::string& location,
                                               os::Connection upload) &&;
 
  private:
+  Status NameFiles(const std::string& location, sources::Checkpoint& checkpoint);
+
+  bool as_files_ = false;
   std::vector<formats::Tensor> tensors_;
   formats::Metadata metadata_;
   uint64_t described_bytes_ = 0;

@@ -7,7 +7,8 @@
 namespace weightd::core {
 
 // Get-or-build: of the clients that want one name with one key, the earliest builds and the rest
-// wait. A builder that leaves or fails passes its turn on.
+// wait. A builder that leaves or fails passes its turn on. A user's own builds go by their keys
+// alone: any that has a word of the key will do.
 class Publisher {
  public:
   struct Upload {
@@ -24,7 +25,9 @@ class Publisher {
                                 Builder build);
 
  private:
-  bool IsPublished(const Origin& asked) const;
+  // Null if there is none.
+  const Model* FindPublished(const Origin& asked) const;
+  const Model* FindBuild(const Origin& asked) const;
   bool MustWait(const Origin& asked) const;
   Status RequireNameOpen(const Origin& asked) const;
 

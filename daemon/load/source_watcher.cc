@@ -101,8 +101,7 @@ bool SourceWatcher::IsOverdue(const Version& version) const {
   const Clock::duration idle = inventory_.scheduler().Now() - version.last_used;
   return !models.empty() && version.leases.empty() && !version.pinned &&
          std::ranges::all_of(models, [&](const Model* model) {
-           const std::chrono::seconds timeout =
-               model->IdleTimeout(inventory_.limits().idle_timeout);
+           const std::chrono::seconds timeout = model->IdleTimeout(inventory_.limits());
            return timeout != 0s && idle >= timeout;
          });
 }

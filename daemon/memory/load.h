@@ -34,6 +34,7 @@ struct LoadOrder {
   std::shared_ptr<const Placement> placement;
   uint64_t floor_bytes;  // Fail before leaving the host with less available than this.
   Job& job;
+  std::optional<uint32_t> only_reader;  // The user who may open a copy, in place of the group.
 };
 
 Layout LayoutOf(std::span<const sources::SourceFile> files, size_t copy_count = 1);

@@ -78,10 +78,10 @@ Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& f
   std::vector<std::unique_ptr<os::MemoryFile>> copies(checkpoint_.files.size());
   for (uint32_t i = 0; i < copies.size(); ++i) {
     const auto& [part, identity] = checkpoint_.files[i];
-    copies[i] =
-        TRY(os::MemoryFile::Create(folder / part.name, identity.bytes,
-                                   order_.placement->NodeAt(first_file + i, 0), part.is_private)
-                .About(CopyOf(i)));
+    copies[i] = TRY(os::MemoryFile::Create(folder / part.name, identity.bytes,
+                                           order_.placement->NodeAt(first_file + i, 0),
+                                           part.is_private || order_.only_reader)
+                        .About(CopyOf(i)));
     if (os::ThisPlatform().has_memory_files) continue;
     // A section is committed as it is made, and large pages are allocated then too.
     order_.job.stored_bytes += identity.bytes;
@@ -104,6 +104,8 @@ Result<std::vector<os::File>> Filler::FillReplica(const std::filesystem::path& f
   for (size_t i = 0; i < copies.size(); ++i) {
     const std::unique_ptr<os::MemoryFile> copy = std::move(copies[i]);
     files[i] = TRY(copy->Finish().About(CopyOf(i)));
+    // Without access lists, that user still gets the file by attaching.
+    if (order_.only_reader) (void)files[i].LetRead(*order_.only_reader);
     if (!small_pages_because_) small_pages_because_ = copy->small_pages_because();
   }
   return files;

@@ -23,11 +23,12 @@ Status UploadSupply::Read(Extent extent, std::byte* into, const Job& job) {
       heard = Clock::now();
     } else if (count.error().code != Code::kTimeout) {
       return Fail(Code::kProtocol, "the upload ended {} short of what was offered",
-                  FormatSize(checkpoint_.Bytes() - extent.range.end() + rest.size()));
+                  FormatSize(checkpoint_.Bytes() - done_bytes_ - extent.range.bytes + rest.size()));
     } else if (Clock::now() - heard > kLongestSilence) {
       return Fail(Code::kTimeout, "the publisher sent nothing for {} s", kLongestSilence.count());
     }
   }
+  done_bytes_ += extent.range.bytes;
   return {};
 }
 

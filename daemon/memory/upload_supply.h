@@ -7,8 +7,8 @@
 
 namespace weightd::memory {
 
-// One file, whose header we write and whose tensors a client sends. The bytes are ours once they
-// are read, so nothing that the client does afterwards can change them.
+// Files that a client sends, but for the header of an only one, which we write. The bytes are ours
+// once they are read, so nothing that the client does afterwards can change them.
 class UploadSupply final : public Supply {
  public:
   UploadSupply(sources::Checkpoint checkpoint, std::string header, os::Connection upload)
@@ -25,6 +25,7 @@ class UploadSupply final : public Supply {
   const sources::Checkpoint checkpoint_;
   const std::string header_;
   const os::Connection upload_;
+  uint64_t done_bytes_ = 0;  // Of earlier extents.
 };
 
 }  // namespace weightd::memory

@@ -199,17 +199,22 @@ Hold Inventory::Occupy(const VersionPtr& version) {
   });
 }
 
-Hold Inventory::GrantLease(const VersionPtr& version, Lease lease) {
+HeldLease Inventory::GrantLease(const VersionPtr& version, Lease lease) {
   NoteUse(version);
   lease.since = version->last_used;
   const std::string who = fmt::format("pid {}, uid {}", lease.peer.process_id, lease.peer.user_id);
   Emit({Event::kAttached, lease.name, version->id, who});
   Edit(*version).leases[++last_id_] = std::move(lease);
-  return Hold([this, version, who, id = last_id_] {
+  Hold hold([this, version, who, id = last_id_] {
     NoteUse(version);
     Emit({Event::kDetached, Edit(*version).leases.extract(id).mapped().name, version->id, who});
     if (version->IsUnused()) changed_.Notify();
   });
+  return {version, last_id_, std::move(hold)};
+}
+
+void Inventory::NoteUsedBytes(const HeldLease& lease, uint64_t bytes) {
+  Edit(*lease.version).leases.at(lease.id).used_bytes = bytes;
 }
 
 void Inventory::NoteUse(const VersionPtr& version) const {

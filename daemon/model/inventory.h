@@ -32,6 +32,13 @@ struct Event {
   std::string detail;
 };
 
+// It lasts as long as its hold.
+struct HeldLease {
+  VersionPtr version;
+  Id id = 0;
+  Hold hold;
+};
+
 // The only writer of models, versions and leases. No transition blocks or fails, and none calls
 // anybody but the subscribers to its events.
 class Inventory {
@@ -86,7 +93,8 @@ class Inventory {
   Hold Keep(const VersionPtr& version);
   // Keeps it too. It must not be busy already.
   Hold Occupy(const VersionPtr& version);
-  Hold GrantLease(const VersionPtr& version, Lease lease);
+  HeldLease GrantLease(const VersionPtr& version, Lease lease);
+  static void NoteUsedBytes(const HeldLease& lease, uint64_t bytes);
   void NoteUse(const VersionPtr& version) const;
   void Place(const VersionPtr& version, ArrangementPtr arrangement);
   static void NoteHugePages(const VersionPtr& version, uint64_t bytes);

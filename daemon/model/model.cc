@@ -35,6 +35,14 @@ Warmth Version::GetWarmth() const {
   return warmth;
 }
 
+int64_t Version::SavedBytes() const {
+  const uint64_t prepared = content->checkpoint->prepared_bytes;
+  uint64_t replaced = 0;
+  for (const auto& [lease_id, lease] : leases)
+    replaced += std::min(lease.used_bytes.value_or(prepared), prepared);
+  return static_cast<int64_t>(replaced - prepared * arrangement->plan.copy_count());
+}
+
 std::vector<size_t> Origin::GuaranteedSegments(const memory::Layout& layout) const {
   if (!request.pin) return hot_segments;
   std::vector<size_t> all(layout.segments().size());
@@ -42,10 +50,11 @@ std::vector<size_t> Origin::GuaranteedSegments(const memory::Layout& layout) con
   return all;
 }
 
-std::chrono::seconds Model::IdleTimeout(std::chrono::seconds by_default) const {
+std::chrono::seconds Model::IdleTimeout(const Limits& limits) const {
   constexpr uint64_t kLongest = UINT32_MAX;  // More would overflow the clock.
   const std::optional<uint64_t> own = origin->request.idle_timeout_seconds;
-  return own ? std::chrono::seconds(std::min(*own, kLongest)) : by_default;
+  if (own) return std::chrono::seconds(std::min(*own, kLongest));
+  return origin->standing.is_build ? limits.build_idle_timeout : limits.idle_timeout;
 }
 
 Status CheckModelName(std::string_view name) {

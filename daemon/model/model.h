@@ -16,6 +16,7 @@
 #include "daemon/memory/load.h"
 #include "daemon/model/arrangement.h"
 #include "daemon/model/heat.h"
+#include "daemon/model/limits.h"
 #include "daemon/variant/variant.h"
 
 namespace weightd::core {
@@ -42,6 +43,7 @@ struct Lease {
   os::Peer peer;
   std::optional<NodeId> node;  // Of its replica, if there are several.
   Clock::time_point since;
+  std::optional<uint64_t> used_bytes;  // If the client has said what it would hold without it.
 };
 
 struct Segment {
@@ -110,6 +112,8 @@ struct Version {
   uint64_t BytesOf(size_t segment) const;
   Lane LaneFor(Lane::Kind kind) const { return {kind, mount}; }
   Warmth GetWarmth() const;
+  // Its clients' private copies that it stands in for, less its own. It must be serving.
+  int64_t SavedBytes() const;
 };
 using VersionPtr = std::shared_ptr<const Version>;
 
@@ -117,6 +121,8 @@ using VersionPtr = std::shared_ptr<const Version>;
 struct Standing {
   std::optional<uint32_t> member;  // The uid of one who is no operator.
   bool configured = false;
+  // A worker prepared it, for `member` alone. There even an operator counts as a member.
+  bool is_build = false;
 };
 
 // What is particular to one way of reaching a version: two paths may lead to the same files.
@@ -179,7 +185,7 @@ struct Model {
 
   const std::string& name() const { return origin->request.name; }
   const NumaPlan& numa() const { return version ? version->arrangement->plan : origin->numa; }
-  std::chrono::seconds IdleTimeout(std::chrono::seconds by_default) const;
+  std::chrono::seconds IdleTimeout(const Limits& limits) const;
 };
 
 // What a client asks for. The fields are those of weightd.v1.AttachRequest.
@@ -190,6 +196,7 @@ struct AttachRequest {
   std::optional<NodeId> node;
   std::vector<uint32_t> allowed_cpus;
   std::optional<uint32_t> current_cpu;
+  std::optional<uint32_t> owner;  // Of the build that it asks for. `name` is then only a label.
 
   bool has_source() const { return !load.source.location.empty(); }
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
+
 namespace weightd::core {
 
 Status CheckAllowed(const LoadRequest& load, const Standing& standing) {
@@ -16,6 +18,16 @@ Status CheckAllowed(const LoadRequest& load, const Standing& standing) {
               "{} is only for the daemon's user and root; leave it out, or ask one of them to load "
               "the model",
               option);
+}
+
+Status RequireOwner(const Model& model, const AttachRequest& request, uint32_t user,
+                    uint32_t daemon_user) {
+  const Standing& standing = model.origin->standing;
+  const bool is_own = standing.is_build && standing.member == user;
+  const bool is_open = !standing.is_build || user == 0 || user == daemon_user;
+  if (is_own || (is_open && !request.owner)) return {};
+  return Fail(Code::kDenied, "{} is another user's, and a build is only for the user who made it",
+              Quoted(model.name()));
 }
 
 int32_t PriorityOf(const LoadRequest& load, const Standing& standing) {

@@ -20,4 +20,8 @@ os::Fence FenceFor(const Standing& standing, const ModelRoots& roots);
 Status RequireRoomForMember(const Inventory& inventory, const PendingLoad& load,
                             uint64_t open_file_limit);
 
+// Nobody can plant a build for another user, and only operators can read one.
+Status RequireOwner(const Model& model, const AttachRequest& request, uint32_t user,
+                    uint32_t daemon_user);
+
 }  // namespace weightd::core

@@ -24,6 +24,12 @@ Status RequireFit(const Demand& demand, const Room& room) {
       demand.copy ? "use --backing map, which serves a model of any size, " : "guarantee less, ";
   if (!demand.mappable) less = "";
   const uint64_t unused = SubtractOrZero(room.budget_bytes, room.charged_bytes);
+  if (demand.required_bytes > unused && demand.is_build) {
+    return Fail(Code::kNoRoom,
+                "{}, but only {} of the {} budget is spare; unload a model, or start weightd with "
+                "a larger --budget",
+                needs, FormatSize(unused), FormatSize(room.budget_bytes));
+  }
   if (demand.required_bytes > unused) {
     return Fail(Code::kNoRoom,
                 "{}, but only {} of the {} budget can be freed for it; {}unload a model, "
@@ -73,6 +79,7 @@ Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room 
     const Tenant& tenant = tenants[i];
     const bool frees_store = demand.copy && tenant.copy && room.store_bytes < demand.required_bytes;
     const bool spared = tenant.priority > demand.priority ||
+                        (demand.is_build && !tenant.is_build) ||
                         (tenant.priority == demand.priority && demand.spares_equals);
     if (spared || (room.FreeBytes() >= sought && !frees_store)) continue;
     // A large mapped model need not go whole for the sake of a little room.
@@ -89,7 +96,7 @@ Result<Grant> Admit(const Demand& demand, std::span<const Tenant> tenants, Room 
   Room for_required = room;
   for (size_t i = 0; i < tenants.size(); ++i) {
     const Tenant& tenant = tenants[i];
-    if (std::ranges::count(grant.evict, i) != 0) continue;
+    if (demand.is_build || std::ranges::count(grant.evict, i) != 0) continue;
     if (tenant.priority < demand.priority || grant.trim == i || tenant.outgoing)
       Vacate(tenant.yielding_bytes, false, room);
     if (tenant.priority <= demand.priority || demand.guarantee || tenant.outgoing)

@@ -31,6 +31,7 @@ struct Demand {
   bool mappable = true;    // Mapping would serve the same bytes, which a refusal can then suggest.
   bool spares_equals = false;  // It evicts only lower priorities, since its equals are wanted too.
   bool replaces = false;       // A copy, which stays until this is whole.
+  bool is_build = false;       // Only other builds make way for it.
 };
 
 // A version that holds memory now.
@@ -42,6 +43,7 @@ struct Tenant {
   bool idle = false;  // Unused, without guarantees, and possible to rebuild.
   Clock::time_point last_used;
   bool outgoing = false;  // It will have no name and no client, so it yields before anybody goes.
+  bool is_build = false;
 };
 
 struct Grant {

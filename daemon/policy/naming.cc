@@ -50,6 +50,8 @@ Result<Naming> ChooseName(const Inventory& inventory, const PendingLoad& load) {
 }
 
 Status RequireReplaceable(const std::string& name, const Origin& holder, const Standing& standing) {
+  if (holder.standing.is_build)
+    return Fail(Code::kDenied, "{} is a worker's build; publish under another name", Quoted(name));
   if (holder.key && standing.member && (!holder.standing.member || holder.request.pin)) {
     return Fail(Code::kDenied,
                 "{} is an operator's, which a member cannot replace; publish under another name",

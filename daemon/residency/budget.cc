@@ -143,9 +143,16 @@ std::vector<Tenant> Budget::Tenants(const std::set<VersionPtr>& staying,
               version->priority,
               idle,
               version->last_used,
-              version == OutgoingWith(replaced)};
+              version == OutgoingWith(replaced),
+              idle && IsBuild(*version)};
   }
   return tenants;
+}
+
+bool Budget::IsBuild(const Version& version) const {
+  return std::ranges::all_of(version.names, [&](const std::string& name) {
+    return inventory_.FindModel(name)->origin->standing.is_build;
+  });
 }
 
 Status Budget::FindObstacle(const Version& version) const {
@@ -231,6 +238,19 @@ Async<> Budget::ReclaimAll() {
     if (version->IsUnused() || version->phase == Version::Phase::kLeaving) AWAIT(Reclaim(version));
   }
   co_return Status();
+}
+
+Async<> Budget::FreeWhatIsSpare(Task& task, Demand demand) {
+  AWAIT(ReclaimAll());
+  demand.is_build = true;
+  const std::vector<VersionPtr> versions = inventory_.versions();
+  const Result<Grant> grant = Admit(demand, Tenants({}, nullptr), FreeRoom());
+  if (!grant.ok()) co_return Status();
+  for (const size_t i : grant->evict) {
+    AWAIT_RESULT([[maybe_unused]] const Result<uint64_t> freed,
+                 Evict(task, versions[i], false, "to make room for another model"));
+  }
+  co_return task.status();
 }
 
 Async<> Budget::Free(Task& task, VersionPtr version) {

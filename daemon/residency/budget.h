@@ -33,6 +33,8 @@ class Budget {
   Async<> Reclaim(VersionPtr version);
   // The same for all that have just lost their last user.
   Async<> ReclaimAll();
+  // As ReclaimAll, and evicts idle builds too if `demand` then fits.
+  Async<> FreeWhatIsSpare(Task& task, Demand demand);
   // Until the hold ends, `version` goes only if its room is needed.
   Hold Spare(const VersionPtr& version);
 
@@ -43,6 +45,7 @@ class Budget {
   };
 
   Room MeasureRoom() const;
+  bool IsBuild(const Version& version) const;
   Status FindObstacle(const Version& version) const;
   Async<> CheckEvictable(VersionPtr version, bool insisting);
   std::vector<Tenant> Tenants(const std::set<VersionPtr>& staying, const Model* replaced) const;

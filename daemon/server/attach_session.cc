@@ -38,13 +38,18 @@ std::vector<memory::Extent> ExtentsOf(const v1::Prefetch& request) {
   return extents;
 }
 
-Result<core::AttachRequest> Decode(const v1::AttachRequest& message) {
+Result<core::AttachRequest> Decode(const v1::AttachRequest& message, const os::Peer& peer) {
   LoadRequest load = TRY(wire::Decode(message.load()));
   core::AttachRequest request{
       .name = message.name(),
       .load = std::move(load),
       .allowed_cpus = {message.allowed_cpus().begin(), message.allowed_cpus().end()}};
   if (message.has_key()) request.key = message.key();
+  if (message.has_own()) {
+    request.name = message.own().label();
+    request.key = message.own().key();
+    request.owner = peer.user_id;
+  }
   if (message.has_node()) request.node = message.node();
   if (message.has_current_cpu()) request.current_cpu = message.current_cpu();
   return request;
@@ -188,8 +193,10 @@ Status AttachSession::Handle(const std::string& payload) {
     task_->Stop(Fail(Code::kCancelled, "the attach was cancelled"));
   } else if (frame.has_offer()) {
     TRY(TakeOffer(frame.offer()));
-  } else if (frame.has_prefetch() && lease_) {
-    catalog_.Hint(leased_version_, ExtentsOf(frame.prefetch()));
+  } else if (frame.has_use() && lease_.hold) {
+    core::Catalog::NoteUse(lease_, frame.use().bytes());
+  } else if (frame.has_prefetch() && lease_.hold) {
+    catalog_.Hint(lease_.version->id, ExtentsOf(frame.prefetch()));
   } else if (frame.has_prefetch()) {
     TRY(Ask());
     Spawn(ServePrefetch(std::move(*frame.mutable_prefetch())));
@@ -204,7 +211,6 @@ Status AttachSession::Handle(const std::string& payload) {
     const v1::Renew& renew = frame.renew();
     lease_ = TRY(catalog_.Renew(renew.name(), renew.version(), peer_,
                                 renew.has_node() ? std::optional(renew.node()) : std::nullopt));
-    leased_version_ = renew.version();
   } else if (frame.has_attach()) {
     TRY(Ask());
     if (frame.attach().protocol() == 0) {
@@ -266,7 +272,7 @@ core::Async<> AttachSession::SendLast(v1::DaemonFrame frame) {
 
 core::Async<> AttachSession::Serve(v1::AttachRequest message) {
   CO_TRY(task_->status());
-  CO_LET(const core::AttachRequest request, Decode(message));
+  CO_LET(const core::AttachRequest request, Decode(message, peer_));
   const core::Model* known = catalog_.inventory().FindModel(request.name);
   const core::VersionPtr was_warm = known != nullptr ? known->version : nullptr;
   // A worker that timed out will try again, and should find its load further along.
@@ -280,7 +286,6 @@ core::Async<> AttachSession::Serve(v1::AttachRequest message) {
   // At once, before anything can evict or replace the model.
   CO_LET(core::Attachment attachment, catalog_.Attach(name, peer_, request));
   lease_ = std::move(attachment.lease);
-  leased_version_ = attachment.version->id;
   if (attachment.version != was_warm) {
     // A failure to save shows in status, and is no reason to keep a worker from its weights.
     [[maybe_unused]] const Status saved = co_await catalog_.Settle();
@@ -320,12 +325,13 @@ Status AttachSession::TakeOffer(const v1::Offer& part) {
   formats::Metadata metadata;
   for (const v1::MetadataPart& entry : part.metadata()) metadata[entry.key()] += entry.value();
   TRY(manifest_->Add(std::move(tensors), metadata, part.ByteSizeLong()));
+  if (part.as_files()) manifest_->MakeFiles();
   if (part.complete()) offered_.Notify();
   return {};
 }
 
 core::Async<> AttachSession::SendModel(const core::Attachment& attachment, bool stoppable) {
-  if (!lease_) co_return Gone();
+  if (!lease_.hold) co_return Gone();
   const core::Version& version = *attachment.version;
   const core::ContentPtr content = version.content;
   const core::ArrangementPtr arrangement = version.arrangement;

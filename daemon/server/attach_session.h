@@ -73,8 +73,7 @@ class AttachSession : public std::enable_shared_from_this<AttachSession> {
   bool shows_progress_ = false;
   std::optional<core::Manifest> manifest_;  // While the client builds.
   core::Signal offered_;
-  core::Hold lease_;
-  std::string leased_version_;
+  core::HeldLease lease_;
 };
 
 }  // namespace weightd::server

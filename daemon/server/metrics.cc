@@ -55,6 +55,9 @@ void AddMemory(Exposition& page, const v1::GetStatusResponse& status) {
            status.budget_bytes());
   page.Add({"weightd_budget_used_bytes", "The part of the budget that is taken."}, {},
            status.used_bytes());
+  page.Add(
+      {"weightd_saved_bytes", "What workers would hold if each had its own, less what is held."},
+      {}, status.saved_bytes());
   page.Add({"weightd_budget_withheld_bytes", "The part of the budget given back under pressure."},
            {}, pressure.withheld_bytes());
   page.Add({"weightd_memory_available_bytes", "Available on the host or in the daemon's cgroup."},
@@ -94,6 +97,7 @@ void AddLoads(Exposition& page, const v1::GetStatusResponse& status) {
 }
 
 std::string LoadedBy(const v1::Model& model) {
+  if (model.is_build()) return "worker";
   if (model.has_member_uid()) return "member";
   return model.configured() ? "config" : "operator";
 }
@@ -130,6 +134,8 @@ void AddModelMemory(Exposition& page, const v1::Model& model) {
            model.resident_estimated());
   page.Add({"weightd_model_locked_bytes", "Locked in memory."}, name, model.locked_bytes());
   page.Add({"weightd_model_kept_bytes", "Its part of the budget."}, name, model.kept_bytes());
+  page.Add({"weightd_model_saved_bytes", "Its clients' private copies, less this one."}, name,
+           model.saved_bytes());
   page.Add({"weightd_model_huge_page_bytes", "On huge pages, when last warmed or moved."}, name,
            model.huge_page_bytes());
   page.Add({"weightd_model_misplaced_bytes", "On another NUMA node than its policy gives."}, name,

@@ -61,9 +61,10 @@ class Drafter {
     for (const sources::LeftOut& file : origin.left_out) *out.add_left_out() = wire::Encode(file);
     out.set_left_out_count(origin.left_out_count);
     if (origin.key) out.set_key(*origin.key);
+    out.set_is_build(origin.standing.is_build);
     out.set_configured(origin.standing.configured);
     if (origin.standing.member) out.set_member_uid(*origin.standing.member);
-    out.set_idle_timeout_seconds(model.IdleTimeout(inventory_.limits().idle_timeout).count());
+    out.set_idle_timeout_seconds(model.IdleTimeout(inventory_.limits()).count());
     DescribeCheckpoint(*model.checkpoint, out);
     DescribePlan(model.numa(), out);
     for (const NodeId node : model.numa().Homes()) {
@@ -140,6 +141,7 @@ class Drafter {
   void DescribeVersion(const Version& version, v1::Model& out) const {
     out.set_state(v1::Model::STATE_SERVING);
     out.set_kept_bytes(version.charged_bytes);
+    out.set_saved_bytes(std::max<int64_t>(version.SavedBytes(), 0));
     out.set_huge_page_bytes(version.huge_bytes);
     out.set_path_gets_huge_pages(version.content->resident.path_gets_huge_pages);
     out.set_idle_seconds(version.leases.empty() ? SecondsSince(version.last_used) : 0);
@@ -282,6 +284,10 @@ void DescribeDaemon(const Catalog& catalog, const DaemonFacts& facts, v1::GetSta
   const Inventory& inventory = catalog.inventory();
   out.set_budget_bytes(inventory.limits().budget_bytes);
   out.set_used_bytes(inventory.ChargedBytes());
+  int64_t saved_bytes = 0;
+  for (const core::VersionPtr& version : inventory.versions())
+    saved_bytes += version->is_serving() ? version->SavedBytes() : 0;
+  out.set_saved_bytes(std::max<int64_t>(saved_bytes, 0));
   out.mutable_pressure()->set_floor_bytes(inventory.limits().floor_bytes);
   out.mutable_pressure()->set_withheld_bytes(catalog.locker().valve().withheld());
   out.set_store_dir(ToUtf8(catalog.store().folder().path().string()));

@@ -42,6 +42,8 @@ std::vector<std::string> DescribeChanges(const Settings& present, const Settings
   compare("budget", before.budget_bytes, next.limits.budget_bytes, FormatSize);
   compare("min_available", before.floor_bytes, next.limits.floor_bytes, FormatSize);
   compare("idle_timeout", before.idle_timeout, next.limits.idle_timeout, DescribeTimeout);
+  compare("build_idle_timeout", before.build_idle_timeout, next.limits.build_idle_timeout,
+          DescribeTimeout);
   compare("keep_store", present.keep_store, next.keep_store, std::identity());
   compare("log_level", present.log_level, next.log_level, std::identity());
   compare("model_roots", present.model_roots, next.model_roots, DescribeRoots);

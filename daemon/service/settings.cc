@@ -37,6 +37,9 @@ void DeclareFlags(CLI::App& app, std::map<std::string, std::string>& flags) {
   option("idle-timeout", "DURATION",
          "Evict a model that has had no user for this long, such as 30m")
       ->default_str("never");
+  option("build-idle-timeout", "DURATION",
+         "Drop what a worker has built, after this long with no user")
+      ->default_str("15m");
   option("runtime-dir", "DIR", "Where the sockets go")
       ->transform(MadeAbsolute)
       ->default_str(os::DefaultRuntimeFolder().string());

@@ -38,6 +38,7 @@ sources::SourceFile Decode(const saved::File& message) {
 
 saved::Checkpoint Encode(const sources::Checkpoint& checkpoint) {
   saved::Checkpoint message;
+  message.set_prepared_bytes(checkpoint.prepared_bytes);
   message.set_format(checkpoint.format);
   message.set_entry(checkpoint.entry);
   EncodeAll(checkpoint.files, message.mutable_files());
@@ -82,6 +83,7 @@ Result<sources::Checkpoint> Decode(const saved::Checkpoint& message) {
                                   range});
     if (tensor.has_scale()) checkpoint.tensors.back().scale = tensor.scale();
   }
+  checkpoint.prepared_bytes = message.prepared_bytes();
   for (const saved::Pair& pair : message.metadata()) checkpoint.metadata[pair.key()] = pair.value();
   return checkpoint;
 }

@@ -38,6 +38,7 @@ void EncodeOrigin(const Origin& origin, saved::Model& message) {
   message.set_backing(static_cast<v1::Backing>(origin.backing));
   if (origin.standing.member) message.set_member_uid(*origin.standing.member);
   message.set_configured(origin.standing.configured);
+  message.set_is_build(origin.standing.is_build);
   if (origin.key) message.set_key(*origin.key);
   message.set_backing_reason(origin.backing_reason);
   *message.mutable_placement() = EncodePlan(origin.numa);
@@ -147,7 +148,7 @@ Result<Origin> Decode(const saved::Model& message, const os::Topology& topology,
   LoadRequest request = TRY(wire::Decode(message.request()));
   variant::Options variant = TRY(core::VariantOf(request));
   Origin origin{.request = std::move(request),
-                .standing = {.configured = message.configured()},
+                .standing = {.configured = message.configured(), .is_build = message.is_build()},
                 .backing = static_cast<Backing>(message.backing()),
                 .backing_reason = message.backing_reason(),
                 .numa = std::move(numa),

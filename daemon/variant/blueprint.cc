@@ -132,7 +132,10 @@ Result<Blueprint> DrawBlueprint(const sources::OpenCheckpoint& source, const Opt
     Recipe& recipe = blueprint.recipes.emplace_back();
     recipe.transfers.reserve(tensors.size());
     for (Tensor& tensor : tensors) {
-      recipe.transfers.push_back(BeginTransfer(tensor, dtypes[&tensor - variant.tensors.data()]));
+      const std::string& dtype = dtypes[&tensor - variant.tensors.data()];
+      if (dtype != tensor.dtype)
+        variant.prepared_bytes += *CountElements(tensor.shape) * ElementBytes(dtype);
+      recipe.transfers.push_back(BeginTransfer(tensor, dtype));
     }
     if (options.pad_rows) {
       LayOutPadded(tensors, recipe);

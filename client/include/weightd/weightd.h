@@ -85,7 +85,11 @@ enum {
   WEIGHTD_ATTACH_NARROW_ALL = 1 << 7,
   /* Goes on with changed weights if a file that is mapped in place is overwritten. Without it, the
    * process and its forked children are then stopped by SIGBUS, with a line on standard error. */
-  WEIGHTD_ATTACH_SURVIVE_OVERWRITE = 1 << 8
+  WEIGHTD_ATTACH_SURVIVE_OVERWRITE = 1 << 8,
+  /* For weightd_attach_or_claim: the build is for this user alone, takes only spare room, and goes
+   * when it is idle. `name` is only a label. `key` is words, and any of the user's builds that has
+   * one of them will do, the one with most first. A daemon that is silent for 3 s is given up. */
+  WEIGHTD_ATTACH_OWN = 1 << 9
 };
 
 typedef enum weightd_stage {
@@ -383,6 +387,10 @@ typedef struct weightd_new_tensor {
  * failure leaves the claim as it was. */
 WEIGHTD_API weightd_status weightd_add_tensor(weightd_claim* claim,
                                               const weightd_new_tensor* tensor);
+/* In place of tensors, adds one of up to 64 files, such as "model.onnx". They share a folder, and
+ * the first is the model's path. `data` must stay valid until weightd_publish returns. */
+WEIGHTD_API weightd_status weightd_add_file(weightd_claim* claim, const char* name,
+                                            const void* data, uint64_t bytes);
 /* Copies both. Each key may be added once. */
 WEIGHTD_API weightd_status weightd_add_metadata(weightd_claim* claim, const char* key,
                                                 const char* value);
@@ -394,6 +402,14 @@ WEIGHTD_API weightd_status weightd_publish(weightd_claim* claim, weightd_model**
 
 /* Frees the claim and passes the turn on. In a forked child it only frees the child's copy. */
 WEIGHTD_API void weightd_abandon(weightd_claim* claim);
+
+/* Writes a word for a key: the 128-bit XXH3 of the bytes, as 32 digits and a NUL. It tells apart
+ * what differs by accident, and not what was made to collide. */
+WEIGHTD_API weightd_status weightd_digest(const void* data, size_t bytes, char* digest);
+
+/* For the daemon's `saved_bytes`: without this model, the caller would hold `bytes` of private
+ * memory, and not all that was published. It never blocks. */
+WEIGHTD_API weightd_status weightd_report_use(const weightd_model* model, uint64_t bytes);
 
 #ifdef __cplusplus
 }

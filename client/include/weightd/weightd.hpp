@@ -54,6 +54,7 @@ struct AttachOptions {
   std::optional<uint32_t> near_gpu;  // Takes the replica nearest to this CUDA device.
   bool narrow_all = false;
   bool survive_overwrite = false;
+  bool own = false;
 };
 
 // The fields mean what those of weightd_upload_options do.
@@ -99,6 +100,7 @@ class Relay {
     if (options_.repack) plain.flags |= WEIGHTD_ATTACH_REPACK;
     if (options_.narrow_all) plain.flags |= WEIGHTD_ATTACH_NARROW_ALL;
     if (options_.survive_overwrite) plain.flags |= WEIGHTD_ATTACH_SURVIVE_OVERWRITE;
+    if (options_.own) plain.flags |= WEIGHTD_ATTACH_OWN;
     if (options_.near_gpu) plain.flags |= WEIGHTD_ATTACH_NEAR_GPU;
     plain.runtime_dir = options_.runtime_dir.c_str();
     plain.source = options_.source.c_str();
@@ -333,6 +335,11 @@ class Claim {
   // Borrows the data, which must stay valid until Publish or GetOrBuild returns.
   void AddTensor(const weightd_new_tensor& tensor) {
     detail::Check(weightd_add_tensor(claim_.get(), &tensor));
+  }
+
+  // In place of tensors, and borrowed in the same way.
+  void AddFile(const std::string& name, const void* data, uint64_t bytes) {
+    detail::Check(weightd_add_file(claim_.get(), name.c_str(), data, bytes));
   }
 
   void AddMetadata(const std::string& key, const std::string& value) {

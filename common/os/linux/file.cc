@@ -170,6 +170,20 @@ bool File::IsReadableBy(std::optional<uint32_t> group) const {
   return true;
 }
 
+Status File::LetRead(uint32_t user) const {
+  struct {
+    posix_acl_xattr_header header;
+    std::array<posix_acl_xattr_entry, 5> entries;
+  } const list{{POSIX_ACL_XATTR_VERSION},
+               {{{ACL_USER_OBJ, ACL_READ},
+                 {ACL_USER, ACL_READ, user},
+                 {ACL_GROUP_OBJ},
+                 {ACL_MASK, ACL_READ},
+                 {ACL_OTHER}}}};
+  if (fsetxattr(handle_.get(), "system.posix_acl_access", &list, sizeof list, 0) == 0) return {};
+  return SystemError("give it an access list");
+}
+
 Result<size_t> File::ReadAt(uint64_t offset, std::span<std::byte> buffer) const {
   size_t done = 0;
   while (done < buffer.size()) {

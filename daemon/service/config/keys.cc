@@ -14,8 +14,8 @@ namespace weightd::service::config {
 namespace {
 
 constexpr auto kTopKeys = std::to_array<std::string_view>(
-    {"budget", "min_available", "idle_timeout", "log_level", "runtime_dir", "state_dir",
-     "store_dir", "keep_store", "group", "model_roots", "grpc", "metrics", "models"});
+    {"budget", "min_available", "idle_timeout", "build_idle_timeout", "log_level", "runtime_dir",
+     "state_dir", "store_dir", "keep_store", "group", "model_roots", "grpc", "metrics", "models"});
 constexpr auto kListenerKeys =
     std::to_array<std::string_view>({"listen", "tls_certificate", "tls_key", "tls_client_ca"});
 constexpr auto kModelKeys = std::to_array<std::string_view>(

@@ -32,6 +32,8 @@ core::Limits ReadLimits(const Options& options, uint64_t total) {
       .floor_bytes = options.Get("min_available", AsSize{total})
                          .value_or(std::clamp(total / 32, 32 * kMiB, 4 * kGiB)),
       .idle_timeout = options.Get("idle_timeout", AsDuration).value_or(std::chrono::seconds(0)),
+      .build_idle_timeout =
+          options.Get("build_idle_timeout", AsDuration).value_or(core::Limits().build_idle_timeout),
   };
 }
 
