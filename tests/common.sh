@@ -50,7 +50,8 @@ engines_env() {
       --channel conda-forge --file "$wanted" >&2 &&
       cp "$wanted" "$prefix/environment.txt"; } || die "cannot install $wanted"
   fi
-  pip_install "$prefix" "$root/tests/engines/requirements.txt"
+  CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_INCLUDE=$root/tests/engines/only_libllama.cmake" \
+    CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) pip_install "$prefix" "$root/tests/engines/requirements.txt"
   export WEIGHTD_ENGINES_DIR=$prefix
 }
 

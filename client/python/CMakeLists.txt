@@ -2,6 +2,7 @@
 if(SKBUILD)
   install(PROGRAMS $<TARGET_FILE:weightd_client> DESTINATION weightd RENAME libweightd.so
           COMPONENT python)
+  install(PROGRAMS $<TARGET_FILE:weightd_preload> DESTINATION weightd COMPONENT python)
   return()
 endif()
 
@@ -11,8 +12,10 @@ file(MAKE_DIRECTORY ${package})
 file(GLOB modules CONFIGURE_DEPENDS weightd/*.py)
 foreach(target IN LISTS modules ITEMS
         ${CMAKE_CURRENT_SOURCE_DIR}/weightd/py.typed
+        ${CMAKE_CURRENT_SOURCE_DIR}/weightd/onnxruntime
         ${CMAKE_CURRENT_SOURCE_DIR}/weightd/transformers
-        ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libweightd.so)
+        ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libweightd.so
+        ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libweightd_preload.so)
   get_filename_component(name ${target} NAME)
   if(NOT IS_SYMLINK ${package}/${name})
     file(CREATE_LINK ${target} ${package}/${name} SYMBOLIC)

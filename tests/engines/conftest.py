@@ -1,5 +1,6 @@
 """Fixtures for the tests with real engines. Run them with `tests/run.sh engines`."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -42,12 +43,22 @@ def folder():
 
 
 @pytest.fixture
-def daemon(monkeypatch):
-    """A daemon that this process and its children find."""
-    with EngineDaemon(BUILD / "bin", disk=host.DISK) as each:
-        monkeypatch.setenv("WEIGHTD_RUNTIME_DIR", str(each.runtime_dir))
-        yield each.start()
-        print(each.log)  # pytest shows it if the test failed.
+def start_daemon(monkeypatch):
+    """Starts a daemon that this process and its children find."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags):
+            daemon = stack.enter_context(EngineDaemon(BUILD / "bin", *flags, disk=host.DISK))
+            monkeypatch.setenv("WEIGHTD_RUNTIME_DIR", str(daemon.runtime_dir))
+            stack.callback(lambda: print(daemon.log))  # pytest shows it if the test failed.
+            return daemon.start()
+
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
 
 
 @pytest.fixture(params=["map", "copy"])
@@ -56,32 +67,37 @@ def backing(request):
 
 
 @pytest.fixture(scope="session")
-def gpt2():
-    """The folder of the real gpt2 in the Hugging Face cache. Tests that use it are marked `hub`."""
+def hub_file():
+    """Gives the path of a file in the Hugging Face cache. Tests that use it are marked `hub`."""
     import huggingface_hub as hub
 
-    repository = "openai-community/gpt2"
-    files = ["model.safetensors", "config.json", "tokenizer.json", "vocab.json", "merges.txt"]
-    try:
-        paths = [
-            hub.try_to_load_from_cache(repository, name) or hub.hf_hub_download(repository, name)
-            for name in files
-        ]
-    except OSError as error:
-        pytest.skip(f"{repository} is not cached and could not be downloaded: {error}")
-    return Path(paths[0]).parent
+    def fetch(repository, name):
+        try:
+            return Path(
+                hub.try_to_load_from_cache(repository, name)
+                or hub.hf_hub_download(repository, name)
+            )
+        except OSError as error:
+            pytest.skip(f"{repository} is not cached and could not be downloaded: {error}")
+
+    return fetch
 
 
 @pytest.fixture(scope="session")
-def gguf_file():
+def gpt2(hub_file):
+    """The folder of the real gpt2."""
+    for name in ("model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"):
+        hub_file("openai-community/gpt2", name)
+    return hub_file("openai-community/gpt2", "config.json").parent
+
+
+@pytest.fixture(scope="session")
+def gguf_file(hub_file):
     """SmolLM2-135M-Instruct for llama.cpp. Tests that use it are marked `hub`."""
     import make_gguf
 
-    try:
-        for name in ("config.json", "tokenizer.json", "model.safetensors"):
-            make_gguf.fetch(name)
-    except OSError as error:
-        pytest.skip(f"{make_gguf.REPOSITORY} is not cached and could not be downloaded: {error}")
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        hub_file(make_gguf.REPOSITORY, name)
     with host.scratch_folder(host.DISK) as path:
         make_gguf.write_gguf(path / "model.gguf")
         yield path / "model.gguf"

@@ -76,7 +76,7 @@ def _areas():
         yield int(span.partition("-")[0], 16), (device, int(inode)), "".join(name)
 
 
-def _anonymous_bytes():
+def anonymous_bytes():
     return int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]) * 1024
 
 
@@ -99,9 +99,9 @@ def serve_model(load):
     import torch
 
     torch.set_num_threads(1)
-    before = _anonymous_bytes()
+    before = anonymous_bytes()
     model = load()
-    growth = _anonymous_bytes() - before
+    growth = anonymous_bytes() - before
     with torch.no_grad():
         logits = model(torch.tensor(TOKENS)).logits
     assert logits.isfinite().all()

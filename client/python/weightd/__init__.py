@@ -31,12 +31,13 @@ from weightd._waiting import Progress
 
 if TYPE_CHECKING:
     from weightd import numpy as numpy
+    from weightd import onnxruntime as onnxruntime
     from weightd import torch as torch
     from weightd import transformers as transformers
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name in ("numpy", "torch", "transformers"):
+        if name in ("numpy", "onnxruntime", "torch", "transformers"):
             return importlib.import_module(f"weightd.{name}")
         raise AttributeError(f"module 'weightd' has no attribute {name!r}")
 

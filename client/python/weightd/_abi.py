@@ -26,6 +26,7 @@ ATTACH_REPACK = 1 << 5
 ATTACH_NEAR_GPU = 1 << 6
 ATTACH_NARROW_ALL = 1 << 7
 ATTACH_SURVIVE_OVERWRITE = 1 << 8
+ATTACH_OWN = 1 << 9
 UPLOAD_STAGED = 1 << 0
 PATHS = {0: "none", 1: "direct", 2: "staged", 3: "mixed"}
 PREFETCH_WAIT = 1 << 0
@@ -184,6 +185,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "model_version": (c_char_p, c_void_p),
     "model_format": (c_char_p, c_void_p),
     "model_path": (c_char_p, c_void_p),
+    "model_bytes": (c_uint64, c_void_p),
     "model_node": (c_int32, c_void_p),
     "tensor_count": (c_size_t, c_void_p),
     "tensor_at": (POINTER(Tensor), c_void_p, c_size_t),
@@ -203,9 +205,12 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "file_at": (POINTER(File), c_void_p, c_size_t),
     "attach_or_claim": (c_int, c_char_p, c_char_p, POINTER(AttachOptions), _OUT, _OUT),
     "add_tensor": (c_int, c_void_p, POINTER(NewTensor)),
+    "add_file": (c_int, c_void_p, c_char_p, c_void_p, c_uint64),
     "add_metadata": (c_int, c_void_p, c_char_p, c_char_p),
     "publish": (c_int, c_void_p, _OUT),
     "abandon": (None, c_void_p),
+    "digest": (c_int, c_void_p, c_size_t, c_char_p),
+    "report_use": (c_int, c_void_p, c_uint64),
 }
 
 

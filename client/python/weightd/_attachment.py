@@ -39,6 +39,7 @@ class Attachment:
     def __init__(self, handle: int | None, *, read_only: bool = False) -> None:
         self.handle = handle
         self._lease = _Lease(handle)
+        self.bytes: int = library.weightd_model_bytes(handle)
         self.file_names: list[str] = []
         self.address_ranges: list[range] = []
         self._files: list[Bytes] = []

@@ -133,6 +133,10 @@ class Model:
         else:
             call()
 
+    def report_use(self, size: int) -> None:
+        """For the daemon's `saved_bytes`: without this model, we would hold `size` bytes."""
+        library.weightd_report_use(self._attached().handle, size)  # If it is gone, nobody counts.
+
     def close(self) -> None:
         """Lets go of the model. Its lease ends once its tensors are gone too."""
         self._attachment = None

@@ -1,9 +1,12 @@
 """Sharing tensors that a process has made itself."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from weightd import _abi, _offer, _options
 from weightd._abi import library
@@ -35,9 +38,18 @@ class _Claim:
             texts = _abi.encode(key, "a metadata key"), _abi.encode(value, f"the metadata {key!r}")
             _abi.check(library.weightd_add_metadata(self._handle, *texts))
         for name, tensor in tensors.items():
+            if isinstance(tensor, os.PathLike):
+                self._add_file(name, tensor)
+                continue
             described, owner = _offer.describe(name, tensor)
             self._owners.append(owner)
             _abi.check(library.weightd_add_tensor(self._handle, described))
+
+    def _add_file(self, name: str, path: os.PathLike[str]) -> None:
+        data = np.memmap(os.fspath(path), mode="r")
+        self._owners.append(data)
+        text = _abi.encode(name, "a file's name")
+        _abi.check(library.weightd_add_file(self._handle, text, data.ctypes.data, data.size))
 
     def publish(self) -> Attachment | None:
         """Of this and `abandon`, which may race, only the first has an effect."""
@@ -60,6 +72,7 @@ def get_or_build(
     build: Callable[[], Tensors | tuple[Tensors, Metadata | None]],
     framework: str = "np",
     *,
+    own: bool = False,
     numa: str | None = None,
     node: int | None = None,
     timeout: float | None = None,
@@ -75,7 +88,9 @@ def get_or_build(
         key: At most 1,024 bytes that change whenever the tensors would. A new key replaces the
             model for later callers.
         build: Returns a dict of NumPy arrays or torch tensors, or that and a dict of metadata.
-            The daemon copies them, so use the returned model's tensors instead.
+            The daemon copies them, so use the returned model's tensors instead. If the values are
+            path objects, those files are published, and the first is the model's `path`.
+        own: As WEIGHTD_ATTACH_OWN: for this user alone, in spare room, and gone when idle.
         timeout: Seconds to wait for another builder, and again for the daemon's copy.
 
     The other arguments are those of `open`.
@@ -88,6 +103,8 @@ def get_or_build(
     options = _options.make_options(
         waiter, numa=numa, node=node, timeout=timeout, runtime_dir=runtime_dir
     )
+    if own:
+        options.flags |= _abi.ATTACH_OWN
 
     def attach_or_claim() -> Attachment | _Claim:
         attached, claim = ctypes.c_void_p(), ctypes.c_void_p()

@@ -1,13 +1,13 @@
 """Has one worker load a model with transformers' own loader, and publishes what that made."""
 
-import ctypes
-import gc
+import itertools
 import json
 from typing import Any
 
 import torch
 
 import weightd
+from weightd import _memory
 from weightd._options import Reach
 from weightd.transformers._checkpoint import Checkpoint
 from weightd.transformers._planning import Placement
@@ -15,6 +15,7 @@ from weightd.transformers._recipe import Recipe
 
 _KEY = "weightd.transformers.key"
 _PLACEMENT = "weightd.transformers.placement"
+_PRIVATE = "weightd.transformers.private_bytes"  # The page cache would have shared the rest.
 
 
 def get_or_build(
@@ -27,11 +28,16 @@ def get_or_build(
         built = True
         tensors, placement = _take_apart(*_load_privately(checkpoint, recipe))
         checkpoint.require_unchanged()
-        return tensors, {"format": "pt", _KEY: key, _PLACEMENT: json.dumps(placement._asdict())}
+        spans = [range(each.data_ptr(), each.data_ptr() + each.nbytes) for each in tensors.values()]
+        private = sum(map(len, itertools.compress(spans, _memory.are_private(spans))))
+        facts = {_KEY: key, _PLACEMENT: json.dumps(placement._asdict()), _PRIVATE: str(private)}
+        return tensors, {"format": "pt", **facts}
 
     published = weightd.get_or_build(name, key, build, "pt", **reach)
     if built:
-        _give_back_memory()
+        _memory.give_back(collect=True)
+    if private := (published.metadata() or {}).get(_PRIVATE):
+        published.report_use(int(private))
     return published
 
 
@@ -80,10 +86,3 @@ def _take_apart(model: Any, report: Any) -> tuple[dict[str, torch.Tensor], Place
             tensor = tensor.permute(order)
         tensors[name] = tensor.detach()
     return tensors, placement
-
-
-def _give_back_memory() -> None:
-    """The private model is full of cycles, and glibc keeps freed blocks of up to 32 MiB."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))

@@ -1,0 +1,68 @@
+"""This process's own memory: what of it is private, what it holds, and giving it back."""
+
+import ctypes
+import gc
+import mmap
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from weightd import _abi
+
+_libc = ctypes.CDLL(None)
+_libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+# The top three bits of an entry of pagemap: present, swapped, and a file's or shared.
+_PRIVATE_STATES = (0b100, 0b010)
+
+
+def are_private(ranges: Iterable[range]) -> list[bool]:
+    """Whether most pages of each are this process's alone, as a file's are once written."""
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        return [bool(each) and _is_private(pagemap.fileno(), each) for each in ranges]
+
+
+def _is_private(pagemap: int, addresses: range) -> bool:
+    first, last = addresses[0] // mmap.PAGESIZE, addresses[-1] // mmap.PAGESIZE
+    entries = np.frombuffer(os.pread(pagemap, 8 * (last + 1 - first), 8 * first), np.uint64)
+    states = entries >> np.uint64(61)
+    return 2 * sum(np.count_nonzero(states == each) for each in _PRIVATE_STATES) > len(states)
+
+
+def digest(address: int, size: int) -> str:
+    text = ctypes.create_string_buffer(33)
+    _abi.check(_abi.library.weightd_digest(address, size, text))
+    return text.value.decode()
+
+
+def digest_of(data: bytes | mmap.mmap) -> str:
+    array = np.frombuffer(data, np.uint8)
+    return digest(array.ctypes.data, array.size)
+
+
+def are_equal(first: int, second: int, size: int) -> bool:
+    return bool(_libc.memcmp(first, second, size) == 0)
+
+
+def private_file_mappings() -> list[range]:
+    with open("/proc/self/maps", "rb") as lines:
+        fields = (line.split() for line in lines)
+        spans = [each[0].split(b"-") for each in fields if each[1] == b"rw-p" and each[4] != b"0"]
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
+def undo_writes(addresses: range) -> None:
+    """Frees the copies of the whole pages that were written in a private mapping of a file."""
+    start = -(-addresses.start // mmap.PAGESIZE) * mmap.PAGESIZE
+    end = addresses.stop // mmap.PAGESIZE * mmap.PAGESIZE
+    _libc.madvise(start, max(0, end - start), mmap.MADV_DONTNEED)
+
+
+def give_back(*, collect: bool = False) -> None:
+    """glibc keeps freed blocks of up to 32 MiB. Collecting first is slow, but ends cycles."""
+    if collect:
+        gc.collect()
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
