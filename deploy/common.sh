@@ -83,7 +83,7 @@ build_windows() {
 # and of those Debian packages.
 copy_notices() {
   local package
-  for package in lib{boost1.81,cli11,fmt,hwy,protozero}-dev "${@:2}"; do
+  for package in lib{boost1.81,cli11,fmt,hwy,protozero,xxhash}-dev "${@:2}"; do
     install -D -m 644 "/usr/share/doc/$package/copyright" "$1/${package%-dev}.txt"
   done
   install -m 644 /usr/share/common-licenses/Apache-2.0 "$1/Apache-2.0.txt"

@@ -24,8 +24,9 @@ add_programs() {
     DESTDIR=$tree cmake --install "$root/build/release" --prefix /usr --component "$component" \
       >/dev/null
   done
-  chmod 644 "$tree"/usr/lib/libweightd.so.*.*
-  strip --strip-unneeded --remove-section=.comment "$tree"/usr/bin/* "$tree"/usr/lib/*.so.*.*
+  chmod 644 "$tree"/usr/lib/libweightd{.so.*.*,_preload.so}
+  strip --strip-unneeded --remove-section=.comment "$tree"/usr/bin/* \
+    "$tree"/usr/lib/libweightd{.so.*.*,_preload.so}
 }
 
 add_service() {

@@ -2,7 +2,8 @@ weightd_layer(weightd_cli
   SOURCES commands/cat.cc commands/complete.cc commands/completion.cc commands/doctor.cc
           commands/evict.cc commands/export.cc commands/inspect.cc commands/load.cc
           commands/manual.cc commands/metadata.cc commands/move.cc commands/path.cc commands/pin.cc
-          commands/prefetch.cc commands/probe.cc commands/reload.cc commands/segments.cc
+          commands/prefetch.cc commands/probe.cc commands/reload.cc commands/run.cc
+          commands/segments.cc
           commands/source_arguments.cc commands/stats.cc commands/status.cc commands/tensors.cc
           commands/top.cc commands/unload.cc commands/verify.cc commands/wait.cc commands/watch.cc
           commands/who.cc doctor/checks.cc doctor/diagnosis.cc doctor/facts.cc
@@ -21,4 +22,7 @@ endif()
 
 add_executable(weightctl main.cc ${WEIGHTD_RESOURCES})
 target_link_libraries(weightctl PRIVATE weightd_cli CLI11::CLI11)
+if(NOT WIN32)
+  add_dependencies(weightctl weightd_preload)
+endif()
 install(TARGETS weightctl COMPONENT daemon)

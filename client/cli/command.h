@@ -29,6 +29,10 @@ class Arguments {
   virtual void Optional(const char* name, std::string& value, const char* help) = 0;
   // Takes all the words that are left.
   virtual void Optional(const char* name, std::vector<std::string>& values, const char* help) = 0;
+  // Takes the first word that is no option of ours, or follows --, and all after it, as they are.
+  virtual void Rest(const char* name, std::vector<std::string>& values, const char* help) {
+    Optional(name, values, help);
+  }
   virtual void Flag(const char* name, bool& value, const char* help) = 0;
   virtual void Option(const char* name, const char* placeholder, std::string& value,
                       const char* help) = 0;

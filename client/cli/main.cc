@@ -20,9 +20,16 @@ Result<NodeId> ParseNode(std::string_view text) {
   return Fail(Code::kInvalid, "{} is not the number of a NUMA node", Quoted(text));
 }
 
+size_t SkipOptions(std::span<char*> words, size_t at) {
+  while (at < words.size() && words[at][0] == '-' && words[at] != std::string_view("--"))
+    at += words[at] == std::string_view("--runtime-dir") ? 2 : 1;
+  return at;
+}
+
 class Subcommand final : public Arguments {
  public:
-  explicit Subcommand(CLI::App& app) : app_(app) {}
+  // `words` are those that the parser will get.
+  Subcommand(CLI::App& app, std::span<char*>& words) : app_(app), words_(words) {}
 
   void Required(const char* name, std::string& value, const char* help) override {
     app_.add_option(name, value, help)->required()->check(NotEmpty)->option_text(" ");
@@ -45,6 +52,16 @@ class Subcommand final : public Arguments {
   }
   void Optional(const char* name, std::vector<std::string>& values, const char* help) override {
     app_.add_option(name, values, help)->check(NotEmpty)->option_text("...");
+  }
+  // The parser would take "[a,b]" for two words, and "-h" for ours.
+  void Rest(const char* name, std::vector<std::string>& values, const char* help) override {
+    Optional(name, values, help);
+    const size_t command = SkipOptions(words_, 1);
+    if (command >= words_.size() || words_[command] != app_.get_name()) return;
+    const size_t end = std::min(SkipOptions(words_, command + 1), words_.size());
+    values.assign(words_.begin() + static_cast<ptrdiff_t>(end), words_.end());
+    if (!values.empty() && values.front() == "--") values.erase(values.begin());
+    words_ = words_.first(end);
   }
   void Flag(const char* name, bool& value, const char* help) override {
     app_.add_flag(name, value, help);
@@ -104,6 +121,7 @@ class Subcommand final : public Arguments {
   }
 
   CLI::App& app_;
+  std::span<char*>& words_;
 };
 
 int ExitWith(std::string_view message, int exit_code) {
@@ -126,14 +144,15 @@ int Main(std::span<char*> words) {
   app.get_formatter()->label("Positionals", "Arguments");
 
   Globals globals;
-  Subcommand top(app);
+  Subcommand top(app, words);
   globals.Declare(top);
   const auto commands = AllCommands();
   for (const auto& command : commands) {
     const Help help = command->help();
     Subcommand arguments(*app.add_subcommand(help.name, help.summary)
                               ->group(help.hidden ? "" : "Commands")
-                              ->footer(help.details));
+                              ->footer(help.details),
+                         words);
     command->Declare(arguments);
     globals.Declare(arguments);
   }

@@ -2,7 +2,7 @@ set(either anonymous_memory.cc driver_library.cc file.cc folder.cc hardware.cc i
            mapping.cc memory_file.cc new_folder.cc page_nodes.cc paths.cc platform.cc
            pressure_alarm.cc process.cc rpc.cc scatter.cc socket.cc terminal.cc topology.cc)
 set(only_linux alarm.cc checkup.cc cycle_counter.cc fence.cc group.cc hang_up.cc host_memory.cc
-               mappers.cc mounts.cc ownership.cc page_table.cc posix.cc)
+               launch.cc mappers.cc maps.cc mounts.cc ownership.cc page_table.cc posix.cc)
 set(only_windows accounts.cc announcement.cc pinning.cc section.cc security.cc unsupported.cc
                  utf8_paths.cc win32.cc working_set.cc)
 set(sources ${either} ${only_${WEIGHTD_OS}})

@@ -17,6 +17,7 @@ enum class PageType : uint8_t {
   kSmall,
   kTransparentHuge,  // Which the kernel may or may not give.
   kReservedHuge,     // From a pool that the administrator set aside.
+  kAny,              // As the host is set up.
 };
 
 class AnonymousMemory {

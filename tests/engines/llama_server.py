@@ -2,11 +2,10 @@
 
 import http.client
 import json
-import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +42,19 @@ class LlamaServer:
 
 
 @contextmanager
-def llama_server(prefix: Path, model: Path, threads: int) -> Iterator[LlamaServer]:
+def llama_server(
+    prefix: Path,
+    model: Path,
+    threads: int,
+    launcher: Sequence[object] = (),
+    flags: Sequence[str] = (),
+) -> Iterator[LlamaServer]:
     """`prefix` is the environment that has llama.cpp."""
     with TemporaryDirectory(prefix="weightd-llama-") as home, open(f"{home}/log", "w+") as log:
         address = Path(home, "llama.sock")
-        command = [os.fspath(prefix / "bin/llama-server"), "--model", os.fspath(model)]
+        command = [
+            str(each) for each in (*launcher, prefix / "bin/llama-server", "--model", model, *flags)
+        ]
         command += ["--host", str(address), "--threads", str(threads), "--ctx-size", "512"]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
             try:

@@ -59,6 +59,9 @@ def check_installation(requirement, python, daemon, folder):
     total, library = output.split()
     assert int(total) == sum(w.data)
     assert library.startswith(str(folder / "venv"))
+    preload = run(python, "-m", "weightd.preload").strip()
+    assert preload.startswith(str(folder / "venv"))
+    assert preload in run("cat", "/proc/self/maps", LD_PRELOAD=preload)
 
 
 def test_a_wheel_serves_another_python(repository, daemon, folder):
@@ -67,6 +70,7 @@ def test_a_wheel_serves_another_python(repository, daemon, folder):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert {name for name in names if not name.endswith(".py")} == {
         "weightd/libweightd.so",
+        "weightd/libweightd_preload.so",
         "weightd/py.typed",
     }
     assert "weightd/transformers/__init__.py" in names

@@ -6,9 +6,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 need_packages vmtouch
 python_env
-# The section `engines` runs when it is named, or when none is.
+# The sections that need engines run when they are named, or when none is.
 options_only='^( --[a-z]+[ =][^ ]+)* ?$'
-if [[ " $* " == *" engines "* || " $*" =~ $options_only ]]; then engines_env; fi
+if [[ $* =~ engines|sharing || " $*" =~ $options_only ]]; then engines_env; fi
 build release weightd weightctl weightd_worker weightd_probe weightd_header_probe \
   weightd_convert_probe weightd_copy_probe
 PYTHONPATH=$root/tests:$root/deploy exec python3 -B -m bench \

@@ -30,8 +30,8 @@ export UBSAN_OPTIONS=log_path=$reports/ubsan:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/tsan:second_deadlock_stack=1
 
 # Where the daemon's threads meet. Parsers and printing give TSan nothing to find.
-threaded=(test_{attach_socket,changing_sources,eviction,grpc,keeping,leases,lifecycle}.py
-  test_{configured,loading,prefetch,publish,residency,restart,tcp,variants}.py)
+threaded=(test_{attach_socket,builds,changing_sources,eviction,grpc,keeping,leases,lifecycle}.py
+  test_{configured,loading,mishaps,overwrites,prefetch,publish,residency,restart,tcp,variants}.py)
 # Under TSan, protobuf's headers lay maps out unlike Debian's library, so printing one crashes.
 prints_a_map=test_every_kind_of_tensor_and_long_metadata
 
@@ -47,7 +47,7 @@ for preset; do
   build "$preset"
   if [[ $preset == asan ]]; then
     unit_tests asan
-    e2e_tests asan -m "not hub" --ignore="$root"/tests/e2e/test_{demo,install}.py
+    e2e_tests asan -m "not hub" --ignore="$root"/tests/e2e/test_{demo,install,run}.py
   else
     unit_tests tsan --exclude-regex '^(Gguf|Safetensors|Sbs|Torch)'
     TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp \

@@ -10,6 +10,7 @@ namespace weightd::cli {
 inline constexpr Help kProgram = {"weightctl",
                                   "Loads and inspects the models that weightd keeps warm.",
                                   R"(Examples:
+  weightctl run llama-server ...   run an engine whose workers share one copy
   weightctl load ./models/gpt2     warm a model, and name it after its folder
   weightctl status                 see what is loaded, and who uses it
   weightctl top                    watch what is in memory, live
@@ -19,6 +20,7 @@ inline constexpr Help kProgram = {"weightctl",
   weightctl load --help            learn more about a command)"};
 inline constexpr const char* kVersionHelp = "Print the version and exit";
 
+std::unique_ptr<Command> RunCommand();
 std::unique_ptr<Command> LoadCommand();
 std::unique_ptr<Command> UnloadCommand();
 std::unique_ptr<Command> WaitCommand();
@@ -49,13 +51,13 @@ std::unique_ptr<Command> ManualCommand();
 
 // In the order that --help lists them.
 inline auto AllCommands() {
-  return std::array{LoadCommand(),       UnloadCommand(),   WaitCommand(),     ReloadCommand(),
-                    StatusCommand(),     TopCommand(),      WhoCommand(),      PrefetchCommand(),
-                    EvictCommand(),      PinCommand(),      UnpinCommand(),    MoveCommand(),
-                    SegmentsCommand(),   TensorsCommand(),  MetadataCommand(), StatsCommand(),
-                    VerifyCommand(),     CatCommand(),      PathCommand(),     ExportCommand(),
-                    WatchCommand(),      InspectCommand(),  ProbeCommand(),    DoctorCommand(),
-                    CompletionCommand(), CompleteCommand(), ManualCommand()};
+  return std::array{RunCommand(),      LoadCommand(),       UnloadCommand(),   WaitCommand(),
+                    ReloadCommand(),   StatusCommand(),     TopCommand(),      WhoCommand(),
+                    PrefetchCommand(), EvictCommand(),      PinCommand(),      UnpinCommand(),
+                    MoveCommand(),     SegmentsCommand(),   TensorsCommand(),  MetadataCommand(),
+                    StatsCommand(),    VerifyCommand(),     CatCommand(),      PathCommand(),
+                    ExportCommand(),   WatchCommand(),      InspectCommand(),  ProbeCommand(),
+                    DoctorCommand(),   CompletionCommand(), CompleteCommand(), ManualCommand()};
 }
 
 }  // namespace weightd::cli

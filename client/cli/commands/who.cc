@@ -19,8 +19,9 @@ constexpr const char* kWhoDetails =
   SHARED    the part that it has touched, on pages that all processes share
   HUGE      the part of that on 2 MiB pages
   PRIVATE   the part that it wrote to, and so holds a copy of
-  OTHER     its other anonymous memory. If that is about the model's size, it has
-            probably converted the weights: see `weightctl load --dtype`
+  OTHER     its other anonymous memory
+  SHARES    no, if those two are half the model's size or more: it then probably
+            holds a copy of its own, which it repacked, converted or merged
 A process that read the weights into buffers and unmapped the files is not listed.
 
 Examples:
@@ -36,6 +37,8 @@ void AddWhoNote(v1::ModelUsers& users, const char* topic, std::string message, s
 
 void AddMappers(const os::Mappers& mappers, const v1::Model& model, bool same_pids,
                 v1::ModelUsers& users) {
+  // A program has a few megabytes of its own, however small its model is.
+  const uint64_t one_copy = std::max(model.bytes() / std::max(model.replicas_size(), 1), 32 * kMiB);
   for (const os::Mapper& mapper : mappers.found) {
     v1::MappingProcess& process = *users.add_processes();
     process.set_pid(mapper.process_id);
@@ -51,6 +54,15 @@ void AddMappers(const os::Mappers& mappers, const v1::Model& model, bool same_pi
     process.set_private_bytes(mapper.private_bytes);
     process.set_huge_mapped_bytes(mapper.huge_bytes);
     process.set_other_anonymous_bytes(mapper.other_anonymous_bytes);
+    process.set_shares(mapper.private_bytes + mapper.other_anonymous_bytes < one_copy / 2);
+  }
+  const auto copiers = std::ranges::count(users.processes(), false, &v1::MappingProcess::shares);
+  if (copiers > 0) {
+    AddWhoNote(users, "private-copy",
+               fmt::format("{} of these {} enough private memory to hold a copy of the weights too",
+                           copiers, copiers == 1 ? "has" : "have"),
+               "start llama.cpp with `weightctl run`; in Python, use weightd.torch.share or "
+               "weightd.onnxruntime.InferenceSession");
   }
   for (const v1::Client& client : model.clients()) {
     if (!same_pids ||

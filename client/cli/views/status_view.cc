@@ -54,6 +54,7 @@ std::string ModelTable(const char* heading, const ModelList& models) {
 
 // Empty for a model that an operator loaded by hand.
 std::string Requester(const v1::Model& model) {
+  if (model.is_build()) return "the workers of " + Quoted(os::UserName(model.member_uid()));
   if (model.has_member_uid()) return "the member " + Quoted(os::UserName(model.member_uid()));
   return model.configured() ? "the configuration" : "";
 }
@@ -66,6 +67,7 @@ std::string OriginTable(const ModelList& models) {
     std::string origin = VariantOptions(model);
     if (!origin.empty()) origin.insert(0, "by ");
     if (model.has_key()) origin = "by a client, with the key " + Quoted(model.key());
+    if (model.is_build()) origin = "by a worker";
     if (const std::string requester = Requester(model); !requester.empty()) {
       origin += fmt::format("{}for {}", origin.empty() ? "" : ", ", requester);
     }
@@ -135,6 +137,7 @@ std::string FactTable(const v1::Model& model) {
                    library_only ? ", but not by path: its tmpfs lacks huge=within_size" : "")});
   AddPlacementFacts(model, table);
   table.Add({"Clients", std::to_string(model.clients_size())});
+  if (model.saved_bytes() != 0) table.Add({"Saved", FormatSize(model.saved_bytes())});
   table.Add({"Idle", Idleness(model)});
   return table.Render();
 }
@@ -156,8 +159,8 @@ std::string DecisionTable(const v1::Model& model) {
 }
 
 std::string Budget(const v1::GetStatusResponse& status) {
-  return fmt::format("Budget: {} of {} used\n{}", FormatSize(status.used_bytes()),
-                     FormatSize(status.budget_bytes()),
+  return fmt::format("{}Budget: {} of {} used\n{}", Savings(status),
+                     FormatSize(status.used_bytes()), FormatSize(status.budget_bytes()),
                      status.pressure().withheld_bytes() != 0 ? Describe(status.pressure()) : "");
 }
 
@@ -174,6 +177,12 @@ std::string ClientTable(const v1::Model& model) {
 std::string NoModels(const v1::GetStatusResponse& status) {
   if (!status.loading().empty() || !status.failed().empty()) return "No models are loaded yet.\n";
   return "No models are loaded. Load one with `weightctl load SOURCE`.\n";
+}
+
+std::string Savings(const v1::GetStatusResponse& status) {
+  if (status.saved_bytes() == 0) return "";
+  return fmt::format("Saved: {}, which workers would hold if each had its own\n",
+                     FormatSize(status.saved_bytes()));
 }
 
 std::string LoadingTable(const v1::GetStatusResponse& status) {

@@ -11,6 +11,7 @@ namespace weightd::cli {
 std::string NoModels(const v1::GetStatusResponse& status);
 
 // Each is empty when there is nothing of its kind.
+std::string Savings(const v1::GetStatusResponse& status);
 std::string LoadingTable(const v1::GetStatusResponse& status);
 std::string FailedTable(const v1::GetStatusResponse& status);
 std::string DaemonNotes(const v1::GetStatusResponse& status);

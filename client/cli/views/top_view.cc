@@ -48,9 +48,10 @@ std::string TopHeading(const v1::GetStatusResponse& status, size_t columns, Styl
   const std::string budget = fmt::format("Budget: {} of {} used  ", FormatSize(status.used_bytes()),
                                          FormatSize(status.budget_bytes()));
   const size_t width = std::min(SubtractOrZero(columns, budget.size()), kWidestGauge);
-  return fmt::format(
-      "weightd {}, pid {}\n{}{}\n{}", Printable(status.daemon_version()), status.pid(), budget,
-      Gauge(status.used_bytes(), status.budget_bytes(), width, style), Describe(status.pressure()));
+  return fmt::format("weightd {}, pid {}\n{}{}\n{}{}", Printable(status.daemon_version()),
+                     status.pid(), budget,
+                     Gauge(status.used_bytes(), status.budget_bytes(), width, style),
+                     Savings(status), Describe(status.pressure()));
 }
 
 // Each strip lies beside its row, or beneath it where that leaves too little room.

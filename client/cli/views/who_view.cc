@@ -34,12 +34,14 @@ std::string MapperTable(const v1::ModelUsers& users) {
                {"HUGE", Table::kRight},
                {"PRIVATE", Table::kRight},
                {"OTHER", Table::kRight},
+               {"SHARES"},
                {"COMMAND"}});
   for (const v1::MappingProcess& process : users.processes()) {
     table.Add({std::to_string(process.pid()), process.user(), AttachedWord(process),
                FormatSize(process.mapped_bytes()), FormatSize(process.shared_bytes()),
                FormatSize(process.huge_mapped_bytes()), FormatSize(process.private_bytes()),
-               FormatSize(process.other_anonymous_bytes()), ShortCommand(process.command())});
+               FormatSize(process.other_anonymous_bytes()), process.shares() ? "yes" : "no",
+               ShortCommand(process.command())});
   }
   return table.Render();
 }

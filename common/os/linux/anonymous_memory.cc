@@ -41,6 +41,7 @@ Result<AnonymousMemory> AnonymousMemory::Map(uint64_t bytes, PageType type) {
   if (mprotect(memory.bytes_.data(), size, PROT_READ | PROT_WRITE) != 0) {
     return SystemError("map " + FormatSize(size));
   }
+  if (type == PageType::kAny) return memory;
   // A kernel without transparent huge pages refuses both, and HugeBytes then tells.
   madvise(memory.bytes_.data(), size, type == PageType::kSmall ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return memory;

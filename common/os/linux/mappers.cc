@@ -7,7 +7,6 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <utility>
@@ -16,14 +15,12 @@
 #include "common/base/text.h"
 #include "common/os/file.h"
 #include "common/os/folder.h"
+#include "common/os/linux/maps.h"
 #include "common/os/linux/posix.h"
 #include "common/os/process.h"
 
 namespace weightd::os {
 namespace {
-
-// The device and the inode, as /proc/PID/maps gives them.
-using MapsKey = std::pair<uint64_t, uint64_t>;
 
 struct SoughtFile {
   uint64_t bytes = 0;
@@ -31,36 +28,6 @@ struct SoughtFile {
   std::optional<uint64_t> subvolume;
 };
 using SoughtFiles = std::map<MapsKey, SoughtFile>;
-
-// A line of maps, which also heads each entry of smaps.
-struct MapsLine {
-  uint64_t start = 0;
-  Range in_file;
-  MapsKey key;
-  std::string_view path;
-};
-
-std::optional<uint64_t> ParseHexField(std::string_view text) {
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
-// "7f00-7f80 r--p 00001000 fe:01 1234   /path"
-std::optional<MapsLine> ParseMapsLine(std::string_view line) {
-  const std::optional<uint64_t> start = ParseHexField(TakeUntil(line, '-'));
-  if (!start) return std::nullopt;
-  const std::optional<uint64_t> end = ParseHexField(TakeUntil(line, ' '));
-  TakeUntil(line, ' ');
-  const std::optional<uint64_t> offset = ParseHexField(TakeUntil(line, ' '));
-  const std::optional<uint64_t> high = ParseHexField(TakeUntil(line, ':'));
-  const std::optional<uint64_t> low = ParseHexField(TakeUntil(line, ' '));
-  const std::optional<uint64_t> inode = ParseNumber(TakeUntil(line, ' '));
-  if (!end || !offset || !high || !low || !inode) return std::nullopt;
-  const uint64_t device = makedev(static_cast<uint32_t>(*high), static_cast<uint32_t>(*low));
-  return MapsLine{*start, {*offset, *end - *start}, {device, *inode}, Trim(line)};
-}
 
 // On overlayfs and btrfs, maps names another device than stat does, so see what it says of us.
 Result<MapsKey> KeyInOwnMaps(const std::filesystem::path& path) {

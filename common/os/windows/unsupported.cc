@@ -3,6 +3,7 @@
 #include "common/os/checkup.h"
 #include "common/os/cycle_counter.h"
 #include "common/os/folder.h"
+#include "common/os/launch.h"
 #include "common/os/mappers.h"
 #include "common/os/mounts.h"
 #include "common/os/ownership.h"
@@ -31,6 +32,20 @@ Result<Mount> ReadMount(const fs::path& /*path*/, std::optional<uint32_t> /*proc
 }
 
 Result<Ownership> OwnershipOf(const fs::path& /*path*/) { return Lacks("has no file modes"); }
+
+Status File::LetRead(uint32_t /*user*/) const { return Lacks("has no user ids"); }
+
+Result<fs::path> LibraryThatHas(const void* /*address*/) {
+  return Lacks("cannot preload a library");
+}
+
+fs::path FindProgram(const std::string& /*name*/) { return {}; }
+
+void ComplainUnlessHeardFrom(std::string_view /*line*/, std::chrono::seconds /*patience*/) {}
+
+Error Become(std::span<const std::string> /*command*/, const Variables& /*variables*/) {
+  return Lacks("cannot preload a library; run the command itself");
+}
 
 Status ReplaceLink(const fs::path& /*link*/, const fs::path& /*target*/) {
   return Lacks("cannot replace a link in one step");

@@ -15,6 +15,7 @@ from bench.sections import (
     latency,
     restart,
     scale,
+    sharing,
     staged,
 )
 from bench.setup import Setup
@@ -30,4 +31,5 @@ SECTIONS: dict[str, Callable[[Setup, Daemon], Findings]] = {
     "headers": headers.measure,
     "idle": idle.measure,
     "engines": engines.measure,
+    "sharing": sharing.measure,
 }

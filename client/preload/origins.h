@@ -1,0 +1,41 @@
+// Proves where bytes in this process come from, so that they can be named without being read.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace weightd::preload {
+
+struct Origin {
+  std::string file_name;
+  std::string file_digest;  // Of all its bytes.
+  uint64_t offset = 0;
+};
+
+class Origins {
+ public:
+  // Nothing, unless `bytes` lie in a shared mapping of the whole of a file that can be opened.
+  std::optional<Origin> Find(std::span<const std::byte> bytes);
+  // Whether each file that was found still has that digest.
+  bool AreUnchanged() const;
+
+ private:
+  struct MappedFile {
+    uint64_t start = 0;
+    uint64_t end = 0;
+    std::filesystem::path path;
+    uint64_t inode = 0;
+    std::string digest;
+  };
+
+  static std::optional<MappedFile> FindMapping(uint64_t address);
+
+  std::vector<MappedFile> files_;
+};
+
+}  // namespace weightd::preload
