@@ -41,6 +41,10 @@ std::string StampOf(const os::FileIdentity& file) {
                      file.modified_ns, file.changed_ns);
 }
 
+Result<Build> GetMemo(const os::FileIdentity& file) {
+  return Build::Get("digest", StampOf(file), file.bytes);
+}
+
 Result<std::string> ReadDigest(const os::File& file, uint64_t bytes) {
   const os::Mapping mapping = TRY(os::Mapping::Map(file, bytes, os::Access::kRead));
   TRY(mapping.Populate({0, bytes}));
@@ -56,7 +60,7 @@ Result<std::string> DigestOfFile(const std::filesystem::path& path, uint64_t ino
   if (!StampsEveryWrite(file)) return ReadDigest(file, identity.bytes);
 
   const std::string stamp = StampOf(identity);
-  Build memo = TRY(Build::Get("digest", stamp, identity.bytes));
+  Build memo = TRY(GetMemo(identity));
   if (memo.is_published()) return std::string(memo.note());
   const bool is_armed = ArmStamp(file, identity);
   std::string digest = TRY(ReadDigest(file, identity.bytes));
@@ -66,6 +70,13 @@ Result<std::string> DigestOfFile(const std::filesystem::path& path, uint64_t ino
 }
 
 }  // namespace
+
+bool HasBeenRepacked(const os::File& file) {
+  const Result<os::FileIdentity> identity = file.Identity();
+  if (!identity.ok() || !StampsEveryWrite(file)) return false;
+  const Result<Build> memo = GetMemo(*identity);
+  return memo.ok() && memo->is_published();
+}
 
 std::optional<Origin> Origins::Find(std::span<const std::byte> bytes) {
   const auto address = reinterpret_cast<uint64_t>(bytes.data());

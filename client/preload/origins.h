@@ -9,7 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "common/os/file.h"
+
 namespace weightd::preload {
+
+// Whether the daemon remembers that a worker of this user has repacked it as it is now.
+bool HasBeenRepacked(const os::File& file);
 
 struct Origin {
   std::string file_name;

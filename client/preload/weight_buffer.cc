@@ -62,11 +62,7 @@ void WeightBuffer::Describe(GgmlBuffer* buffer, GgmlBufferType* type, const Ggml
   }
 }
 
-void WeightBuffer::MarkAsWeights() {
-  // Filling it then takes far fewer faults, which makes up for some of the time to publish it.
-  madvise(bytes_.data(), RoundDown(bytes_.size(), os::kHugePageBytes), MADV_HUGEPAGE);
-  holds_weights_ = true;
-}
+void WeightBuffer::MarkAsWeights() { holds_weights_ = true; }
 
 void WeightBuffer::Set(GgmlTensor& tensor, std::span<const std::byte> source, size_t offset) {
   if (!is_repacked_ || is_settled_) return ggml_.set(&tensor, source.data(), offset, source.size());

@@ -5,9 +5,11 @@ import re
 import signal
 import subprocess
 import sys
+import zlib
+from pathlib import Path
 
 import pytest
-from harness import BUILD, TIMEOUT
+from harness import BUILD, MIB, SEGMENT, TIMEOUT, host, write_segments
 
 RUN = [BUILD / "bin/weightctl", "run"]
 PRELOAD = BUILD / "lib/libweightd_preload.so"
@@ -67,6 +69,25 @@ def test_one_line_says_that_an_engine_was_not_recognised(folder):
     assert (done.stdout, "links ggml statically" in line) == ("served\n", True)
 
 
+@pytest.mark.parametrize("offset", [0, 3 * 4096])
+def test_an_engine_that_maps_a_copy_gets_its_huge_pages(daemon, folder, offset):
+    if not host.gives_huge_pages("copy"):
+        pytest.skip("this kernel gives a tmpfs no huge pages")
+    source = write_segments(folder / "m.safetensors", 1)
+    path = daemon.load(source, "m", "copy").path
+    code = f"""if True:
+        import mmap, os, zlib
+        data = mmap.mmap(os.open({path!r}, os.O_RDONLY), 0, prot=mmap.PROT_READ, offset={offset})
+        print(zlib.crc32(data), flush=True)
+        input()
+    """
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*RUN, sys.executable, "-c", code], stdin=pipe, stdout=pipe) as engine:
+        assert int(engine.stdout.readline()) == zlib.crc32(source.read_bytes()[offset:])
+        assert host.huge_mapped(engine.pid, Path(path)) >= SEGMENT - 4 * MIB
+        engine.kill()
+
+
 def test_the_library_brings_nothing_into_an_engine_but_its_stand_ins():
     described = subprocess.check_output(["readelf", "-dW", "--dyn-syms", PRELOAD], text=True)
     assert all(
@@ -74,4 +95,4 @@ def test_the_library_brings_nothing_into_an_engine_but_its_stand_ins():
     )
     exported = re.findall(r"(?:GLOBAL|WEAK|UNIQUE) +DEFAULT +\d+ (\S+)", described)
     assert "ggml_backend_tensor_set" in exported
-    assert all(name.startswith("ggml_") for name in exported)
+    assert all(name.startswith(("ggml_", "mmap")) for name in exported)

@@ -33,20 +33,6 @@ ipc::mode_t ModeOf(Access access) {
   return access == Access::kWrite ? ipc::read_write : ipc::read_only;
 }
 
-// Address space for `bytes`, starting on a huge page boundary.
-Result<std::byte*> ReserveAligned(uint64_t bytes) {
-  const uint64_t wanted = RoundUp(bytes, PageBytes());
-  void* start = mmap(nullptr, wanted + kHugePageBytes, PROT_NONE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) return SystemError("reserve address space for it");
-  const auto address = reinterpret_cast<uintptr_t>(start);
-  const uint64_t head = RoundUp(address, kHugePageBytes) - address;
-  std::byte* aligned = static_cast<std::byte*>(start) + head;
-  if (head != 0) munmap(start, head);
-  munmap(aligned + wanted, kHugePageBytes - head);
-  return aligned;
-}
-
 // For kernels before 5.14: has the kernel read one byte of each page on our behalf.
 int PopulateByReading(std::byte* start, uint64_t bytes) {
   std::array<iovec, 256> pages{};
@@ -87,6 +73,19 @@ std::pair<uint64_t, uint64_t> KernelVersion() {
 }  // namespace
 
 uint64_t PageBytes() { return getpagesize(); }
+
+Result<std::byte*> ReserveAligned(uint64_t bytes, uint64_t phase) {
+  const uint64_t wanted = RoundUp(bytes, PageBytes());
+  void* start = mmap(nullptr, wanted + kHugePageBytes, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return SystemError("reserve address space for it");
+  const uint64_t head =
+      (RoundDown(phase, PageBytes()) - reinterpret_cast<uintptr_t>(start)) % kHugePageBytes;
+  std::byte* aligned = static_cast<std::byte*>(start) + head;
+  if (head != 0) munmap(start, head);
+  munmap(aligned + wanted, kHugePageBytes - head);
+  return aligned;
+}
 
 struct Mapping::Region {
   struct Unmap {

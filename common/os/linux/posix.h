@@ -26,6 +26,9 @@ auto RetryInterrupted(Call call) {
 
 Medium MediumOf(const Handle& handle);
 
+// Address space for `bytes`, starting `phase` past a huge page boundary.
+Result<std::byte*> ReserveAligned(uint64_t bytes, uint64_t phase = 0);
+
 // A path by which the kernel reaches the very file that `handle` has.
 std::filesystem::path PathThrough(const Handle& handle);
 

@@ -29,9 +29,10 @@ def _compare(setup: Setup, daemon: Daemon, engine: str, model: Path, **options: 
             unload(daemon, build["name"])
         return work()
 
-    work()  # A `later` worker always finds what this or a `first` one has left.
-    kinds = {"stock": partial(work, shared=False), "first": first, "later": work}
-    samples = interleave(kinds, setup.rounds)
+    # Apart, or a later worker would compete with the clearing up after a first one.
+    stock = partial(work, shared=False)
+    samples = interleave({"first": first, "stock beside first": stock}, setup.rounds)
+    samples |= interleave({"later": work, "stock": stock}, 3 * setup.rounds)
     reports = [report for each in samples.values() for report in each]
     if len({report["output"] for report in reports}) != 1:
         raise RunError(f"the outputs of {engine} differ from stock's")
@@ -87,7 +88,13 @@ def _rows(name: str, medians: Any, weight_bytes: int, speedup: float | None) -> 
             as_speedup=True,
         ),
         Row(
-            f"{name}, the first load", first["load_seconds"], "stock", theirs, format_time, "≤", 1.5
+            f"{name}, the first load",
+            first["load_seconds"],
+            "stock",
+            medians["stock beside first"]["load_seconds"],
+            format_time,
+            "≤",
+            1.5,
         ),
     ]
 
@@ -104,12 +111,11 @@ def measure(setup: Setup, daemon: Daemon) -> Findings:
     onnx = _compare(setup, daemon, "onnx", graph, runs=50, threads=len(os.sched_getaffinity(0)))
     torch = _compare(setup, daemon, "torch", Path())
     note = (
-        f"Sharing: medians of {setup.rounds} fresh processes of each kind, timed after their "
-        "imports, with identical outputs. Private memory is all the anonymous memory that the "
-        "load added, "
-        "weights or not. llama-cpp-python repacks a random 1.1B Llama in Q4_0, with a context of "
-        "256; ONNX Runtime has all-MiniLM-L6-v2; torch has 125 linear layers, whose first `share` "
-        f"took {format_time(torch['first']['load_seconds'])}."
+        f"Sharing: medians of {setup.rounds} first and {3 * setup.rounds} later processes, timed "
+        "after their imports, with identical outputs. Private memory is all the anonymous memory "
+        "that the load added, weights or not. llama-cpp-python repacks a random 1.1B Llama in "
+        "Q4_0, with a context of 256; ONNX Runtime has all-MiniLM-L6-v2; torch has 125 linear "
+        f"layers, whose first `share` took {format_time(torch['first']['load_seconds'])}."
     )
     rows = [
         *_rows("llama.cpp", llama, gguf.stat().st_size, 10),

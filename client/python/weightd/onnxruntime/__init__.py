@@ -1,8 +1,9 @@
 """onnxruntime's InferenceSession, whose optimised and prepacked model all workers share."""
 
+import contextlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import onnxruntime
 from weightd import _memory, _own
 from weightd._errors import ConflictError, UnsupportedError
 from weightd._model import Model
-from weightd.onnxruntime import _options, _source
+from weightd.onnxruntime import _options
+from weightd.onnxruntime._source import Source, size_of
 
 __all__ = ["InferenceSession"]
 
@@ -43,6 +45,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         else:
             self._shared = shared
             self._pose_as(path_or_bytes, sess_options, kwargs)
+            _memory.give_back()
             return
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
         _own.explain(cause)
@@ -58,33 +61,56 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
             self.enable_fallback()
 
 
+class _HasDataFilesError(Exception):
+    pass
+
+
 def _get_or_build(
     model: Any, options: Any, providers: Any, provider_options: Any, kwargs: dict[str, Any]
 ) -> Model:
-    source = _source.examine(model)
+    source = Source(model)
     settings = _options.describe(options, providers, provider_options, kwargs)
     with tempfile.TemporaryDirectory(prefix="weightd-") as folder:
         files = {name: Path(folder, name) for name in (_GRAPH, _WEIGHTS)}
 
         def save() -> dict[str, Path]:
+            before = source.digests
             saving = _options.for_saving(options, files[_GRAPH], _WEIGHTS)
             arguments = kwargs | {"enable_fallback": 0}
             onnxruntime.InferenceSession(model, saving, providers, provider_options, **arguments)
             _memory.give_back()
-            if _source.examine(model) != source:
+            if Source(model).digests != before:
                 raise ConflictError("the model's files changed while they were read")
-            return {name: path for name, path in files.items() if _source.size_of(path)}
+            return {name: path for name, path in files.items() if size_of(path)}
 
-        if source.digests is not None and settings is not None:
-            key = _memory.digest_of(f"{source.digests} {settings}".encode())
-            shared = _own.get(f"onnx-{source.name}", key, source.bytes, save)
-        else:  # Something that it depends on cannot be seen, so only the result can name it.
-            saved = save()
-            key = _memory.digest_of(str(_source.examine(files[_GRAPH]).digests).encode())
-            shared = _own.get(f"onnx-{source.name}", key, source.bytes, lambda: saved)
+        shared, data_bytes = _find(source, settings, save)
     if shared.path is None or not os.access(shared.path, os.R_OK):
         raise UnsupportedError(f"{shared.path} cannot be read here; mount the daemon's store")
     # onnxruntime maps a model's own external data, and holds only what it prepacks from that.
-    prepacked = shared._attached().bytes - source.bytes
-    shared.report_use(max(prepacked, source.bytes - source.external_bytes))
+    prepacked_bytes = shared._attached().bytes - source.graph_bytes - data_bytes
+    shared.report_use(max(prepacked_bytes, source.graph_bytes))
     return shared
+
+
+def _find(
+    source: Source, settings: str | None, save: Callable[[], dict[str, Path]]
+) -> tuple[Model, int]:
+    """By the quickest key that names all that it depends on. Gives its data files' size too."""
+
+    def get(facts: object, size: int, build: Callable[[], dict[str, Path]]) -> Model:
+        return _own.get(f"onnx-{source.name}", _memory.digest_of(repr(facts).encode()), size, build)
+
+    def save_if_alone() -> dict[str, Path]:
+        if source.data_files != []:
+            raise _HasDataFilesError
+        return save()
+
+    if settings is not None:
+        with contextlib.suppress(_HasDataFilesError):
+            return get((source.graph_digest, settings), source.graph_bytes, save_if_alone), 0
+    data_bytes = sum(map(size_of, source.data_files or ()))
+    size = source.graph_bytes + data_bytes
+    if settings is not None and source.data_files is not None:
+        return get((source.digests, settings), size, save), data_bytes
+    saved = save()  # Something that it depends on cannot be seen, so only the result can name it.
+    return get(Source(saved[_GRAPH]).digests, size, lambda: saved), data_bytes

@@ -3,8 +3,9 @@
 import mmap
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from weightd import _memory
 from weightd._errors import UnsupportedError
@@ -15,28 +16,30 @@ _VALUE = 0x12
 _LONGEST_SHORT_VARINT = 127
 
 
-class Source(NamedTuple):
-    name: str
-    digests: list[str] | None  # None if it may have files that were not found.
-    bytes: int
-    external_bytes: int
+class Source:
+    def __init__(self, model: Any) -> None:
+        self._path = None if isinstance(model, bytes) else Path(model)
+        self._graph = _map(self._path) if self._path else model
+        if self._graph[4:8] == b"ORTM":
+            raise UnsupportedError("a model in ORT format cannot be prepacked; give the .onnx file")
+        self.name = self._path.name if self._path else "bytes"
+        self.graph_bytes = len(self._graph)
+        self.graph_digest = _memory.digest_of(self._graph)
 
+    @cached_property
+    def data_files(self) -> list[Path] | None:
+        """None if there may be some that cannot be found. Finding them reads the whole graph."""
+        locations = set(_locations(self._graph))
+        if None in locations or (locations and not self._path):
+            return None
+        # Whatever only looks like a location leads to no file, or adds one that does no harm.
+        folder = self._path.parent if self._path else Path()
+        return [folder / each for each in sorted(filter(None, locations))]
 
-def examine(model: Any) -> Source:
-    path = None if isinstance(model, bytes) else Path(model)
-    graph = _map(path) if path else model
-    if graph[4:8] == b"ORTM":
-        raise UnsupportedError("a model in ORT format cannot be prepacked; give the .onnx file")
-    locations = set(_locations(graph))
-    name = path.name if path else "bytes"
-    if None in locations or (locations and not path):
-        return Source(name, None, len(graph), 0)
-    files = [path.parent / each for each in sorted(filter(None, locations))] if path else []
-    # Whatever only looks like a location leads to no file, or adds one that does no harm.
-    data = [_map(each) if size_of(each) else b"" for each in files]
-    external_bytes = sum(map(len, data))
-    digests = [_memory.digest_of(each) for each in (graph, *data)]
-    return Source(name, digests, len(graph) + external_bytes, external_bytes)
+    @cached_property
+    def digests(self) -> list[str]:
+        data = (_map(each) if size_of(each) else b"" for each in self.data_files or ())
+        return [self.graph_digest, *map(_memory.digest_of, data)]
 
 
 def size_of(path: Path) -> int:
