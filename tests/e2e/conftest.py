@@ -5,22 +5,9 @@ import os
 import pty
 import resource
 
-# Children here only ever exec, and gRPC's fork handlers would log a line for each.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
 import pytest
-
-pytest.register_assert_rewrite("harness")
-
-from harness import MIB, host  # noqa: E402
-from harness.daemon import RpcDaemon  # noqa: E402
-
-
-@pytest.fixture
-def folder():
-    """An empty folder on a disk. Unlike tmp_path, it is open to other users."""
-    with host.scratch_folder(host.DISK) as path:
-        yield path
+from harness import MIB, host
+from harness.daemon import RpcDaemon
 
 
 @pytest.fixture
@@ -48,11 +35,6 @@ def start_daemon(make_daemon):
 @pytest.fixture
 def daemon(start_daemon):
     return start_daemon()
-
-
-@pytest.fixture(params=["map", "copy"])
-def backing(request):
-    return request.param
 
 
 @pytest.fixture

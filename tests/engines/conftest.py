@@ -9,11 +9,8 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 import pytest
-
-pytest.register_assert_rewrite("harness")
-
-from demo.daemon import TIMEOUT, Daemon  # noqa: E402
-from harness import BUILD, MIB, host  # noqa: E402
+from demo.daemon import TIMEOUT, Daemon
+from harness import BUILD, MIB, host
 
 # The package as it was built, for this process and its children.
 sys.path.insert(0, str(BUILD / "python"))
@@ -36,13 +33,6 @@ class EngineDaemon(Daemon):
 
 
 @pytest.fixture
-def folder():
-    """An empty folder on a disk."""
-    with host.scratch_folder(host.DISK) as path:
-        yield path
-
-
-@pytest.fixture
 def start_daemon(monkeypatch):
     """Starts a daemon that this process and its children find."""
     with contextlib.ExitStack() as stack:
@@ -59,11 +49,6 @@ def start_daemon(monkeypatch):
 @pytest.fixture
 def daemon(start_daemon):
     return start_daemon()
-
-
-@pytest.fixture(params=["map", "copy"])
-def backing(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -6,13 +6,10 @@ import os
 os.environ.setdefault("WEIGHTD_TEST_TIMEOUT", "300")
 
 import pytest
-
-pytest.register_assert_rewrite("rig")
-
-from demo.text import format_table  # noqa: E402
-from harness import MIB  # noqa: E402
-from rig import images  # noqa: E402
-from rig.machine import Machine, Node  # noqa: E402
+from demo.text import format_table
+from harness import MIB
+from rig import images
+from rig.machine import Machine, Node
 
 MEMORY = 768 * MIB
 

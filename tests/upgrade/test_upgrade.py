@@ -3,22 +3,14 @@
 import os
 from pathlib import Path
 
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
 import pytest
-from harness import MIB, digests, host, tensor, wait_until, write_model, write_shards
+from harness import MIB, digests, tensor, wait_until, write_model, write_shards
 from harness.daemon import RpcDaemon
 from harness.holder import Holder
 
 RELEASED = Path(os.environ["WEIGHTD_RELEASED_BIN"])
 TENSORS = {"a": tensor(3 * MIB), "b": tensor(100, 10, dtype="F32")}
 OTHERS = {"a": tensor(3 * MIB, seed=1), "b": tensor(100, 10, dtype="F32", seed=1)}
-
-
-@pytest.fixture
-def folder():
-    with host.scratch_folder(host.DISK) as path:
-        yield path
 
 
 @pytest.fixture

@@ -1,16 +1,10 @@
 """Fixtures for the tests under Wine. WEIGHTD_ZIP names the zip to install from."""
 
-import os
 import shutil
 
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
 import pytest
-
-pytest.register_assert_rewrite("harness", "wine")
-
-from harness import MIB, host, tensor, write_model  # noqa: E402
-from wine import RUNNING, Wine  # noqa: E402
+from harness import MIB, host, tensor, write_model
+from wine import RUNNING, Wine
 
 
 @pytest.fixture(scope="session")
@@ -33,17 +27,6 @@ def service(wine):
     if (wine.programs / "weightd.exe").exists():
         wine.weightd("service", "uninstall")
     shutil.rmtree(wine.home)
-
-
-@pytest.fixture
-def folder():
-    with host.scratch_folder(host.DISK) as path:
-        yield path
-
-
-@pytest.fixture(params=["map", "copy"])
-def backing(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")
