@@ -1,5 +1,5 @@
-add_library(weightd_preload MODULE builds.cc file_mappings.cc ggml.cc hooks.cc origins.cc
-                                   weight_buffer.cc)
+add_library(weightd_preload MODULE builds.cc early_upload.cc file_mappings.cc ggml.cc hooks.cc
+                                   origins.cc weight_buffer.cc)
 target_link_libraries(weightd_preload PRIVATE weightd_client_core ${CMAKE_DL_LIBS})
 weightd_view(weightd_preload)
 

@@ -9,7 +9,6 @@
 #include <cstring>
 
 #include "client/src/digest.h"
-#include "client/src/publish.h"
 #include "common/base/text.h"
 #include "common/os/linux/posix.h"
 
@@ -19,7 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kNote = "note";
 constexpr auto kLeastPatience = 60s;
 constexpr auto kPatiencePerGiB = 20s;
 
@@ -80,29 +78,31 @@ Result<Build> Build::Get(std::string_view label, std::string_view key, uint64_t 
   return build;
 }
 
-Status Build::Publish(std::span<const std::byte> bytes, std::string_view note) {
+Status Build::Publish(std::span<const std::byte> bytes, std::string_view note,
+                      const client::Pace& pace) {
   client::Draft draft;
   TRY(draft.AddFile("weights", bytes));
-  TRY(draft.AddMetadata(kNote, note));
-  TRY(UnlessStuck([&] { return client::Publish(draft, *turn_); }));
+  TRY(draft.AddFile("note", std::as_bytes(std::span(note))));
+  TRY(UnlessStuck([&] { return client::Publish(draft, *turn_, pace); }));
   TakeModel();
   return {};
 }
 
 void Build::TakeModel() {
   std::vector<os::File> files = turn_->TakeFiles();
-  if (files.size() == 1) file_ = std::move(files.front());
+  if (files.size() == 2) file_ = std::move(files.front());
   model_ = turn_->TakeModel();
   turn_.reset();
 }
 
 std::string_view Build::note() const {
-  const weightd_metadata* note = model_->FindMetadata(kNote);
-  return note != nullptr ? std::string_view(note->value, note->value_bytes) : "";
+  if (model_->files().empty()) return "";
+  const weightd_file& note = model_->files().back();
+  return {static_cast<const char*>(note.data), note.bytes};
 }
 
 bool Build::Holds(std::span<const std::byte> bytes) const {
-  if (!file_.handle().valid() || model_->bytes() != bytes.size()) return false;
+  if (!file_.handle().valid() || model_->files().front().bytes != bytes.size()) return false;
   const os::Mapping& shared = model_->mapping(0);
   const bool is_equal = std::memcmp(shared.data(), bytes.data(), bytes.size()) == 0;
   shared.Forget({0, shared.size()});
@@ -110,7 +110,7 @@ bool Build::Holds(std::span<const std::byte> bytes) const {
 }
 
 Status Build::MapOver(std::span<std::byte> memory) {
-  if (!file_.handle().valid() || model_->bytes() != memory.size())
+  if (!file_.handle().valid() || model_->files().front().bytes != memory.size())
     return Fail(Code::kConflict, "{} is of another size; unload it", Quoted(model_->name()));
   const os::File file = std::move(file_);
   constexpr int kAccess = PROT_READ | PROT_WRITE;

@@ -5,18 +5,19 @@
 #include <span>
 #include <string_view>
 
-#include "client/src/attach.h"
+#include "client/src/publish.h"
 
 namespace weightd::preload {
 
-// One file and a note, which one of this user's workers has published, or else the turn to.
+// Some bytes and a note, which one of this user's workers has published, or else the turn to.
 class Build {
  public:
   // `bytes` decides how long another worker's turn is waited for.
   static Result<Build> Get(std::string_view label, std::string_view key, uint64_t bytes);
 
   bool is_published() const { return model_ != nullptr; }
-  Status Publish(std::span<const std::byte> bytes, std::string_view note);
+  Status Publish(std::span<const std::byte> bytes, std::string_view note,
+                 const client::Pace& pace = {});
 
   // These three are for one that is published.
   std::string_view note() const;

@@ -45,25 +45,44 @@ Result<Build> GetMemo(const os::FileIdentity& file) {
   return Build::Get("digest", StampOf(file), file.bytes);
 }
 
-Result<std::string> ReadDigest(const os::File& file, uint64_t bytes) {
-  const os::Mapping mapping = TRY(os::Mapping::Map(file, bytes, os::Access::kRead));
-  TRY(mapping.Populate({0, bytes}));
-  return client::DigestOf({mapping.data(), bytes});
+// An engine may map one file after another at the same address.
+bool IsStillMapped(const MappedFile& file) {
+  const auto start = reinterpret_cast<uintptr_t>(file.bytes.data());
+  const std::string link =
+      fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + file.bytes.size());
+  std::error_code gone;
+  return std::filesystem::read_symlink(link, gone) == file.path;
+}
+
+std::optional<MappedFile> FindMapping(const std::byte* inside) {
+  const Result<std::string> maps = os::ReadKernelFile("/proc/self/maps");
+  for (std::string_view rest = maps.ok() ? std::string_view(*maps) : ""; !rest.empty();) {
+    const std::optional<os::MapsLine> line = os::ParseMapsLine(os::TakeUntil(rest, '\n'));
+    if (!line) continue;
+    const uint64_t offset = reinterpret_cast<uintptr_t>(inside) - line->start;
+    if (offset >= line->in_file.bytes) continue;
+    if (!line->is_shared || line->in_file.offset != 0) break;
+    return MappedFile{{inside - offset, line->in_file.bytes}, line->path, line->key.second};
+  }
+  return std::nullopt;
 }
 
 // Reading the file would cost a later worker much of its gain, so where a stamp can stand for the
 // bytes, the daemon remembers their digest.
-Result<std::string> DigestOfFile(const std::filesystem::path& path, uint64_t inode) {
-  const os::File file = TRY(os::File::Open(path));
+Result<std::string> DigestOfFile(const MappedFile& mapped) {
+  const os::File file = TRY(os::File::Open(mapped.path));
   const os::FileIdentity identity = TRY(file.Identity());
-  if (identity.inode != inode) return Fail(Code::kConflict, "another file has its path");
-  if (!StampsEveryWrite(file)) return ReadDigest(file, identity.bytes);
+  if (identity.inode != mapped.inode || identity.bytes > mapped.bytes.size() ||
+      !IsStillMapped(mapped))
+    return Fail(Code::kConflict, "what is mapped is not the whole of the file at that path");
+  const std::span<const std::byte> bytes = mapped.bytes.first(identity.bytes);
+  if (!StampsEveryWrite(file)) return client::DigestOf(bytes);
 
   const std::string stamp = StampOf(identity);
   Build memo = TRY(GetMemo(identity));
   if (memo.is_published()) return std::string(memo.note());
   const bool is_armed = ArmStamp(file, identity);
-  std::string digest = TRY(ReadDigest(file, identity.bytes));
+  std::string digest = client::DigestOf(bytes);
   if (is_armed && StampOf(TRY(file.Identity())) == stamp)
     (void)memo.Publish(std::as_bytes(std::span(stamp)), digest);
   return digest;
@@ -79,44 +98,29 @@ bool HasBeenRepacked(const os::File& file) {
 }
 
 std::optional<Origin> Origins::Find(std::span<const std::byte> bytes) {
-  const auto address = reinterpret_cast<uint64_t>(bytes.data());
-  // An engine may map one file after another at the same address.
   const auto holds_them = [&](const MappedFile& file) {
-    std::error_code gone;
-    const std::string link = fmt::format("/proc/self/map_files/{:x}-{:x}", file.start, file.end);
-    return file.start <= address && address + bytes.size() <= file.end &&
-           std::filesystem::read_symlink(link, gone) == file.path;
+    return std::less_equal()(file.bytes.data(), bytes.data()) &&
+           std::less_equal()(std::to_address(bytes.end()), std::to_address(file.bytes.end())) &&
+           IsStillMapped(file);
   };
   auto file = std::ranges::find_if(files_, holds_them);
   if (file == files_.end()) {
-    std::optional<MappedFile> found = FindMapping(address);
+    std::optional<MappedFile> found = FindMapping(bytes.data());
     if (!found || !holds_them(*found)) return std::nullopt;
-    const Result<std::string> digest = DigestOfFile(found->path, found->inode);
+    const Result<std::string> digest = DigestOfFile(*found);
     if (!digest.ok()) return std::nullopt;
     found->digest = *digest;
     file = files_.insert(files_.end(), *std::move(found));
   }
-  return Origin{file->path.filename().string(), file->digest, address - file->start};
+  return Origin{file->path.filename().string(), file->digest,
+                static_cast<uint64_t>(bytes.data() - file->bytes.data())};
 }
 
 bool Origins::AreUnchanged() const {
   return std::ranges::all_of(files_, [](const MappedFile& file) {
-    const Result<std::string> digest = DigestOfFile(file.path, file.inode);
+    const Result<std::string> digest = DigestOfFile(file);
     return digest.ok() && *digest == file.digest;
   });
-}
-
-std::optional<Origins::MappedFile> Origins::FindMapping(uint64_t address) {
-  const Result<std::string> maps = os::ReadKernelFile("/proc/self/maps");
-  for (std::string_view rest = maps.ok() ? std::string_view(*maps) : ""; !rest.empty();) {
-    const std::optional<os::MapsLine> line = os::ParseMapsLine(os::TakeUntil(rest, '\n'));
-    if (!line || address - line->start >= line->in_file.bytes) continue;
-    if (!line->is_shared || line->in_file.offset != 0) break;
-    const Result<os::FileIdentity> file = os::IdentityAt(line->path);
-    if (!file.ok() || file->bytes > line->in_file.bytes) break;
-    return MappedFile{line->start, line->start + line->in_file.bytes, line->path, line->key.second};
-  }
-  return std::nullopt;
 }
 
 }  // namespace weightd::preload

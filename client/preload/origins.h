@@ -22,24 +22,21 @@ struct Origin {
   uint64_t offset = 0;
 };
 
+struct MappedFile {
+  std::span<const std::byte> bytes;
+  std::filesystem::path path;
+  uint64_t inode = 0;
+  std::string digest;
+};
+
 class Origins {
  public:
   // Nothing, unless `bytes` lie in a shared mapping of the whole of a file that can be opened.
   std::optional<Origin> Find(std::span<const std::byte> bytes);
-  // Whether each file that was found still has that digest.
+  // Whether each file that was found is still mapped, and has that digest.
   bool AreUnchanged() const;
 
  private:
-  struct MappedFile {
-    uint64_t start = 0;
-    uint64_t end = 0;
-    std::filesystem::path path;
-    uint64_t inode = 0;
-    std::string digest;
-  };
-
-  static std::optional<MappedFile> FindMapping(uint64_t address);
-
   std::vector<MappedFile> files_;
 };
 

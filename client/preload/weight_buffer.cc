@@ -14,6 +14,8 @@ namespace {
 // Only ggml writes to these, and what it writes is a function of what it is given.
 constexpr std::array<std::string_view, 3> kRepackingTypes = {"CPU_REPACK", "CPU_AARCH64", "AMX"};
 
+constexpr size_t kLongestOrigin = 80;  // Two numbers and a digest.
+
 std::string GgmlVariables() {
   std::set<std::string_view> variables;
   for (char** each = environ; *each != nullptr; ++each) {
@@ -52,8 +54,8 @@ void WeightBuffer::Describe(GgmlBuffer* buffer, GgmlBufferType* type, const Ggml
   recipe_ = fmt::format("{} {} {}\n{}\n", type_name, bytes_.size(), code.digests, GgmlVariables());
   for (GgmlTensor* tensor = ggml_.first_tensor(context); tensor != nullptr;
        tensor = ggml_.next_tensor(context, tensor)) {
-    if (!Holds(tensor->data) || tensor->viewed != nullptr) continue;
-    unset_.insert(tensor);
+    if (!Holds(tensor->data) || tensor->viewed != nullptr || ggml_.bytes_of(tensor) == 0) continue;
+    unset_.insert(tensor->data);
     const auto format = reinterpret_cast<uintptr_t>(tensor->extra);
     recipe_ += fmt::format("\n{} {} {}", tensor->data - bytes_.data(), tensor->type,
                            format != 0 ? format - code.base : 0);
@@ -69,21 +71,22 @@ void WeightBuffer::Set(GgmlTensor& tensor, std::span<const std::byte> source, si
   const std::scoped_lock lock(mutex_);
   if (!FollowShortcut(tensor, source, offset))
     ggml_.set(&tensor, source.data(), offset, source.size());
-  unset_.erase(&tensor);
-  if (unset_.empty() && holds_weights_) Settle();  // At once, since other workers may be waiting.
+  if (source.size() == ggml_.bytes_of(&tensor)) unset_.erase(tensor.data);
+  if (unset_.empty()) return holds_weights_ ? Settle() : void();  // Other workers may be waiting.
+  if (upload_ && is_on_shortcut_) upload_->Release(*unset_.begin() - bytes_.data());
 }
 
 bool WeightBuffer::FollowShortcut(const GgmlTensor& tensor, std::span<const std::byte> source,
                                   size_t offset) {
-  is_on_shortcut_ &= holds_weights_ && unset_.contains(&tensor) && offset == 0 &&
-                     source.size() == ggml_.bytes_of(&tensor);
+  is_on_shortcut_ &= holds_weights_ && unset_.contains(tensor.data) && tensor.viewed == nullptr &&
+                     offset == 0 && source.size() == ggml_.bytes_of(&tensor);
   const std::optional<Origin> origin = is_on_shortcut_ ? origins_.Find(source) : std::nullopt;
   is_on_shortcut_ = origin && (build_ || EnterShortcut(*origin).ok());
   if (!origin || !is_on_shortcut_) return false;
 
   origin_list_ +=
       fmt::format("{} {} {}\n", tensor.data - bytes_.data(), origin->file_digest, origin->offset);
-  if (!build_->is_published()) return false;
+  if (upload_) return false;
   is_on_shortcut_ = build_->note().starts_with(origin_list_);
   return is_on_shortcut_;
 }
@@ -94,6 +97,7 @@ Status WeightBuffer::EnterShortcut(const Origin& first) {
   Build build = TRY(Build::Get(label_, key, bytes_.size()));
   if (build.is_published()) TRY(build.MapOver(bytes_));
   build_ = std::move(build);
+  if (!build_->is_published()) upload_.emplace(*build_, bytes_, kLongestOrigin * unset_.size());
   return {};
 }
 
@@ -109,23 +113,23 @@ void WeightBuffer::NoteUse() {
 
 void WeightBuffer::Settle() {
   if (is_settled_.exchange(true)) return;
-  const auto share = [&]() -> Status {
-    if (!is_on_shortcut_ || !build_) return ShareByContent();
-    if (build_->is_published()) return {};
-    if (!origins_.AreUnchanged()) return ShareByContent();
-    TRY(build_->Publish(bytes_, origin_list_));
-    return build_->MapOver(bytes_);
-  };
-  if (const Status shared = share(); !shared.ok()) {
-    build_.reset();
-    ExplainPrivateWeights(shared.error());
-  }
+  if (is_on_shortcut_ && build_ && FinishShortcut().ok()) return;
+  if (const Status shared = ShareByContent(); !shared.ok()) ExplainPrivateWeights(shared.error());
+}
+
+Status WeightBuffer::FinishShortcut() {
+  if (!upload_) return {};
+  if (!origins_.AreUnchanged()) return Fail(Code::kConflict, "the file has changed");
+  TRY(upload_->Finish(origin_list_));
+  upload_.reset();
+  return build_->MapOver(bytes_);
 }
 
 Status WeightBuffer::ShareByContent() {
+  upload_.reset();
   build_.reset();
   Build build = TRY(Build::Get(label_, client::DigestOf(bytes_), bytes_.size()));
-  if (!build.is_published()) TRY(build.Publish(bytes_, ""));
+  if (!build.is_published()) TRY(build.Publish(bytes_, "by content"));
   if (!build.Holds(bytes_)) return Fail(Code::kConflict, "they differ from the shared copy");
   TRY(build.MapOver(bytes_));
   build_ = std::move(build);

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "client/preload/builds.h"
+#include "client/preload/early_upload.h"
 #include "client/preload/ggml.h"
 #include "client/preload/origins.h"
 #include "common/os/anonymous_memory.h"
@@ -43,6 +43,7 @@ class WeightBuffer {
   bool FollowShortcut(const GgmlTensor& tensor, std::span<const std::byte> source, size_t offset);
   Status EnterShortcut(const Origin& first);
   void Settle();
+  Status FinishShortcut();
   Status ShareByContent();
 
   const Ggml& ggml_;
@@ -56,11 +57,12 @@ class WeightBuffer {
 
   std::mutex mutex_;
   std::string label_ = "ggml";
-  std::string recipe_;  // All that repacking depends on, but for its input.
-  std::set<const GgmlTensor*> unset_;
+  std::string recipe_;                // All that repacking depends on, but for its input.
+  std::set<const std::byte*> unset_;  // Where each such tensor starts.
   bool is_on_shortcut_ = false;
   Origins origins_;
   std::string origin_list_;
+  std::optional<EarlyUpload> upload_;  // While this is the first worker on the shortcut.
 };
 
 }  // namespace weightd::preload

@@ -15,11 +15,14 @@ namespace {
 // call carries many; the rest go from where they lie.
 class Uploader {
  public:
-  Uploader(Conversation& conversation, os::Connection socket)
-      : conversation_(conversation), socket_(std::move(socket)), gathered_(kGatheredBytes) {}
+  Uploader(Conversation& conversation, os::Connection socket, const Pace& pace)
+      : conversation_(conversation),
+        socket_(std::move(socket)),
+        pace_(pace),
+        gathered_(kGatheredBytes) {}
 
   Status Add(const weightd_tensor& tensor) {
-    if (tensor.contiguous != 0 && tensor.packed_bytes >= kGatheredBytes / 4) {
+    if (tensor.contiguous != 0 && (pace_ || tensor.packed_bytes >= kGatheredBytes / 4)) {
       TRY(Flush());
       return Write({static_cast<const char*>(tensor.data), tensor.packed_bytes});
     }
@@ -41,12 +44,19 @@ class Uploader {
   static constexpr size_t kGatheredBytes = 256 * kKiB;
 
   Status Write(std::string_view bytes) {
-    if (!closed_) closed_ = !TRY(conversation_.Upload(socket_, bytes));
+    while (!closed_ && !bytes.empty()) {
+      const std::string_view ready = pace_ ? bytes.substr(0, TRY(pace_(sent_))) : bytes;
+      closed_ = !TRY(conversation_.Upload(socket_, ready));
+      sent_ += ready.size();
+      bytes.remove_prefix(ready.size());
+    }
     return {};
   }
 
   Conversation& conversation_;
   const os::Connection socket_;
+  const Pace& pace_;
+  uint64_t sent_ = 0;
   std::vector<std::byte> gathered_;
   size_t used_ = 0;
   bool closed_ = false;  // By the daemon, which is about to say why.
@@ -69,23 +79,24 @@ Result<std::vector<uint64_t>> AwaitOrder(Conversation& conversation, size_t tens
   return conversation.Malformed();
 }
 
-Status Upload(std::span<const weightd_tensor> tensors, Conversation& conversation) {
+Status Upload(std::span<const weightd_tensor> tensors, Conversation& conversation,
+              const Pace& pace) {
   const std::vector<uint64_t> order = TRY(AwaitOrder(conversation, tensors.size()));
-  Uploader uploader(conversation, TRY(os::Connection::Adopt(conversation.files().front())));
+  Uploader uploader(conversation, TRY(os::Connection::Adopt(conversation.files().front())), pace);
   for (const uint64_t position : order) TRY(uploader.Add(tensors[position]));
   return uploader.Flush();
 }
 
 }  // namespace
 
-Status Publish(const Draft& draft, Conversation& conversation) {
+Status Publish(const Draft& draft, Conversation& conversation, const Pace& pace) {
   if (conversation.is_in_forked_child()) {
     return Fail(Code::kInvalid,
                 "a forked child cannot publish its parent's claim; claim after the fork");
   }
   conversation.RestartClock();
   for (const std::string& payload : draft.Offer()) TRY(conversation.Send(Frame(payload)));
-  TRY(Upload(draft.tensors(), conversation));
+  TRY(Upload(draft.tensors(), conversation, pace));
   TRY(conversation.Await(DaemonFrame::Kind::kAttached));
   return {};
 }
