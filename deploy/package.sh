@@ -46,7 +46,7 @@ add_documents() {
   "$weightctl" completion zsh | put usr/share/zsh/vendor-completions/_weightctl
   "$weightctl" completion fish | put usr/share/fish/vendor_completions.d/weightctl.fish
   for page in README.md CHANGELOG.md; do put "usr/share/doc/weightd/$page" <"../$page"; done
-  for page in ../docs/*.md; do put "usr/share/doc/weightd/${page#*/}" <"$page"; done
+  for page in ../docs/{,reference/}*.md; do put "usr/share/doc/weightd/${page#*/}" <"$page"; done
   put usr/share/doc/weightd/examples/alerts.yml <prometheus/alerts.yml
   copy_notices "$tree/usr/share/doc/weightd/third-party"
 }

@@ -1,4 +1,4 @@
-// Bounds on what a file may ask of us. docs/formats.md states them to users.
+// Bounds on what a file may ask of us. docs/reference/formats.md states them to users.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Listeners for peers that are not trusted with the daemon's descriptors or its time. No Asio,
-// Beast or OpenSSL shows here; docs/tcp.md states the limits.
+// Beast or OpenSSL shows here; docs/reference/configuration.md states the limits.
 #pragma once
 
 #include <filesystem>

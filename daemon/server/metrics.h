@@ -6,7 +6,7 @@
 
 namespace weightd::server {
 
-// In Prometheus's text format. docs/metrics.md lists the names, which never change.
+// In Prometheus's text format. docs/reference/metrics.md lists the names, which never change.
 std::string RenderMetrics(const v1::GetStatusResponse& status);
 
 }  // namespace weightd::server

@@ -1,4 +1,4 @@
-# A pod that uses its node's copy of a model. See docs/containers.md.
+# A pod that uses its node's copy of a model. See docs/service.md.
 apiVersion: v1
 kind: Pod
 metadata:

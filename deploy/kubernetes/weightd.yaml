@@ -1,4 +1,4 @@
-# One daemon on each node. See docs/containers.md.
+# One daemon on each node. See docs/service.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# Example alerts for weightd; docs/metrics.md describes the metrics. WeightdDown expects the scrape
+# Example alerts on the metrics of docs/reference/metrics.md. WeightdDown expects the scrape
 # job to be named "weightd". Check a change with: promtool test rules alerts_test.yml
 groups:
   - name: weightd

@@ -17,6 +17,7 @@ install -D -m 644 -t "$stage/$name/lib" "$root/build/windows/client/weightd.lib"
 install -D -m 644 -t "$stage/$name/include/weightd" "$root"/client/include/weightd/*
 install -D -m 644 -t "$stage/$name/proto/weightd/v1" "$root"/proto/weightd/v1/*
 install -D -m 644 -t "$stage/$name/docs" "$root"/docs/*.md
+install -D -m 644 -t "$stage/$name/docs/reference" "$root"/docs/reference/*.md
 copy_notices "$stage/$name/third-party" lib{absl,grpc,protobuf,spdlog,tomlplusplus,xxhash}-dev \
   libz-mingw-w64-dev mingw-w64-common
 

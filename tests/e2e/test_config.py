@@ -74,7 +74,8 @@ def test_a_check_needs_one_file_that_exists(check, file, folder):
 
 
 def test_the_manuals_example_is_valid(check):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
+    manual = (ROOT / "docs/reference/configuration.md").read_text()
+    example = re.search(r"```toml\n(.*?)```", manual, re.S)
     done = check(example[1].replace('group = "weightd"', "group = 4242"))
     assert done.returncode == 0, done.stderr
     assert "is valid: 2 models" in done.stdout

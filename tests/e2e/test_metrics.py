@@ -149,7 +149,7 @@ def test_every_metric_of_an_alert_is_exported(busy, port):
 
 
 def test_the_manual_lists_every_metric():
-    manual, code = ROOT / "docs/metrics.md", ROOT / "daemon/server/metrics.cc"
+    manual, code = ROOT / "docs/reference/metrics.md", ROOT / "daemon/server/metrics.cc"
     assert names_in(manual.read_text()) == names_in(code.read_text())
 
 

@@ -1,4 +1,4 @@
-"""The code blocks of docs/recipes.md, run in order as a reader would run them."""
+"""The code blocks of docs/share.md, run in order as a reader would run them."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from fleet import PATIENCE_SECONDS, running
 
-PAGE = Path(__file__).parents[2] / "docs/recipes.md"
+PAGE = Path(__file__).parents[2] / "docs/share.md"
 
 
 def run_python(code):
