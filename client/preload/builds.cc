@@ -34,28 +34,24 @@ auto UnlessStuck(Ask ask) -> decltype(ask()) {
   return answer;
 }
 
-// Engines point descriptor 2 at /dev/null while they load.
-class FirstStandardError {
- public:
-  FirstStandardError() noexcept {
-    constexpr int kOutOfTheWay = 731;  // Shell scripts pick small and round numbers.
-    descriptor_ = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, kOutOfTheWay);
-    fstat(descriptor_, &about_);
+std::optional<std::pair<dev_t, ino_t>> FileOf(int descriptor) noexcept {
+  struct stat about{};
+  if (fstat(descriptor, &about) != 0) return std::nullopt;
+  return std::pair(about.st_dev, about.st_ino);
+}
+
+const auto kFirstStandardError = FileOf(STDERR_FILENO);
+
+// Engines point descriptor 2 at /dev/null while they load, and keep a duplicate to restore it from.
+// One of our own would hold a pipe open after the engine had let go of it.
+int FindFirstStandardError() {
+  constexpr int kMostSearched = 4096;
+  for (int each = STDERR_FILENO; kFirstStandardError && each < kMostSearched; ++each) {
+    if (FileOf(each) == kFirstStandardError && (fcntl(each, F_GETFL) & O_ACCMODE) != O_RDONLY)
+      return each;
   }
-
-  int Get() const {
-    struct stat now{};
-    const bool is_ours =
-        fstat(descriptor_, &now) == 0 && now.st_dev == about_.st_dev && now.st_ino == about_.st_ino;
-    return is_ours ? descriptor_ : STDERR_FILENO;
-  }
-
- private:
-  int descriptor_;
-  struct stat about_{};
-};
-
-const FirstStandardError kStandardError;
+  return STDERR_FILENO;
+}
 
 }  // namespace
 
@@ -130,7 +126,8 @@ void ExplainPrivateWeights(const Error& why) {
   if (was_said.test_and_set()) return;
   const std::string line =
       fmt::format("weightd: the weights stay private: {}\n", Printable(why.message));
-  [[maybe_unused]] const ssize_t written = write(kStandardError.Get(), line.data(), line.size());
+  [[maybe_unused]] const ssize_t written =
+      write(FindFirstStandardError(), line.data(), line.size());
 }
 
 }  // namespace weightd::preload

@@ -71,6 +71,8 @@ Ggml Resolve(const void* caller) {
   find(ggml.name_of, "ggml_get_name");
   find(ggml.bytes_of, kLandmark);
   find(ggml.name_of_type, "ggml_backend_buft_name");
+  find(ggml.name_of_buffer, "ggml_backend_buffer_name");
+  find(ggml.bytes_of_buffer, "ggml_backend_buffer_get_size");
   find(ggml.count_nodes, "ggml_graph_n_nodes");
   find(ggml.node_at, "ggml_graph_node");
   return ggml;

@@ -30,6 +30,11 @@ struct GgmlTensor {
 
 inline constexpr int kWeightsUsage = 1;
 
+// Only ggml writes to such a buffer, and what it writes is a function of what it is given.
+inline bool IsRepackingType(std::string_view name) {
+  return name == "CPU_REPACK" || name == "CPU_AARCH64" || name == "AMX";
+}
+
 // The real functions of one libggml-base. A process may have several.
 struct Ggml {
   // The one that the code at `caller` would have called without us.
@@ -54,6 +59,8 @@ struct Ggml {
   const char* (*name_of)(const GgmlTensor*);
   size_t (*bytes_of)(const GgmlTensor*);
   const char* (*name_of_type)(GgmlBufferType*);
+  const char* (*name_of_buffer)(GgmlBuffer*);
+  size_t (*bytes_of_buffer)(GgmlBuffer*);
   int (*count_nodes)(GgmlGraph*);
   GgmlTensor* (*node_at)(GgmlGraph*, int);
   bool is_whole;

@@ -88,6 +88,17 @@ void* Allocate(const Ggml& ggml, size_t bytes) {
   return buffer->bytes().data();
 }
 
+void MarkAsWeights(const Ggml& ggml, GgmlBuffer* buffer) {
+  const std::vector<BufferPtr> ours = Buffers::All().Of(buffer);
+  for (const BufferPtr& each : ours) each->MarkAsWeights();
+  if (!ours.empty() || !ggml.is_whole || ggml.bytes_of_buffer(buffer) < kSmallestBuffer) return;
+  const std::string_view type = ggml.name_of_buffer(buffer);
+  if (type != "CPU" && !IsRepackingType(type)) return;
+  ExplainPrivateWeights(Fail(Code::kUnsupported,
+                             "ggml allocated them out of our sight; link libggml-base without "
+                             "-Bsymbolic-functions and without LTO"));
+}
+
 BufferPtr BufferOf(const Ggml& ggml, const GgmlTensor* tensor) {
   return tensor != nullptr && ggml.IsKnown(*tensor) ? Buffers::All().At(tensor->data) : nullptr;
 }
@@ -127,9 +138,9 @@ WEIGHTD_HOOK void ggml_aligned_free(void* address, size_t bytes) {
 }
 
 WEIGHTD_HOOK void ggml_backend_buffer_set_usage(GgmlBuffer* buffer, int usage) {
-  CALLERS_GGML.set_usage(buffer, usage);
-  if (usage != kWeightsUsage) return;
-  for (const BufferPtr& ours : Buffers::All().Of(buffer)) ours->MarkAsWeights();
+  const Ggml& ggml = CALLERS_GGML;
+  ggml.set_usage(buffer, usage);
+  if (usage == kWeightsUsage) MarkAsWeights(ggml, buffer);
 }
 
 WEIGHTD_HOOK void ggml_backend_tensor_set(GgmlTensor* tensor, const void* data, size_t offset,

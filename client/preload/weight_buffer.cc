@@ -1,18 +1,13 @@
 #include "client/preload/weight_buffer.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "client/src/digest.h"
 
 namespace weightd::preload {
 namespace {
-
-// Only ggml writes to these, and what it writes is a function of what it is given.
-constexpr std::array<std::string_view, 3> kRepackingTypes = {"CPU_REPACK", "CPU_AARCH64", "AMX"};
 
 constexpr size_t kLongestOrigin = 80;  // Two numbers and a digest.
 
@@ -47,7 +42,7 @@ void WeightBuffer::Describe(GgmlBuffer* buffer, GgmlBufferType* type, const Ggml
   const std::scoped_lock lock(mutex_);
   buffer_ = buffer;
   const std::string_view type_name = ggml_.name_of_type(type);
-  if (std::ranges::count(kRepackingTypes, type_name) == 0) return;
+  if (!IsRepackingType(type_name)) return;
   const LibraryCode code = LibraryCode::Of(type);
   is_repacked_ = true;
   is_on_shortcut_ = !code.digests.empty();
@@ -63,8 +58,6 @@ void WeightBuffer::Describe(GgmlBuffer* buffer, GgmlBufferType* type, const Ggml
       recipe_ += fmt::format(" {}*{}", tensor->sizes.at(axis), tensor->strides.at(axis));
   }
 }
-
-void WeightBuffer::MarkAsWeights() { holds_weights_ = true; }
 
 void WeightBuffer::Set(GgmlTensor& tensor, std::span<const std::byte> source, size_t offset) {
   if (!is_repacked_ || is_settled_) return ggml_.set(&tensor, source.data(), offset, source.size());

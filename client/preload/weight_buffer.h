@@ -31,7 +31,7 @@ class WeightBuffer {
 
   // Once the tensors of `context` have their places.
   void Describe(GgmlBuffer* buffer, GgmlBufferType* type, const GgmlContext* context);
-  void MarkAsWeights();
+  void MarkAsWeights() { holds_weights_ = true; }
   void Set(GgmlTensor& tensor, std::span<const std::byte> source, size_t offset);
   // Something other than Set is about to write to it.
   void LeaveShortcut();

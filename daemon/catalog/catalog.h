@@ -106,7 +106,7 @@ class Catalog {
   Prefetcher prefetcher_{inventory_};
   Budget budget_{inventory_, locker_, saver_, store_, alarms_};
   Loader loader_{inventory_, budget_, locker_, linker_, store_, alarms_};
-  Publisher publisher_{inventory_, loader_};
+  Publisher publisher_{inventory_, loader_, budget_};
   SourceWatcher watcher_{inventory_, loader_, budget_, linker_, alarms_};
   StartupQueue queue_{inventory_, loader_};
   std::array<uint64_t, Event::kMoved + 1> counts_{};

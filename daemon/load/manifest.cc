@@ -61,6 +61,12 @@ Status Manifest::Add(std::vector<formats::Tensor> tensors, const formats::Metada
               FormatSize(formats::kMaxHeaderBytes));
 }
 
+uint64_t Manifest::Bytes() const {
+  uint64_t bytes = 0;
+  for (const formats::Tensor& tensor : tensors_) bytes += tensor.range.bytes;
+  return bytes;
+}
+
 std::vector<size_t> Manifest::UploadOrder() const {
   if (!as_files_) return formats::AlignedOrder(tensors_);
   std::vector<size_t> order(tensors_.size());

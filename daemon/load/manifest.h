@@ -21,6 +21,7 @@ class Manifest {
   // Each tensor is then a file of its name.
   void MakeFiles() { as_files_ = true; }
 
+  uint64_t Bytes() const;
   // The order in which Lay expects the tensors' bytes.
   std::vector<size_t> UploadOrder() const;
 

@@ -61,17 +61,34 @@ Async<std::string> Publisher::GetOrBuild(Task& task, const AttachRequest& reques
     if (!MustWait(*asked)) break;
     AWAIT(Await(task, inventory_.changed()));
   }
+  CO_TRY(RequireRoomIfRefused(*asked));
   const Hold turn([this, place = building_.insert(building_.end(), asked)] {
     building_.erase(place);
     inventory_.changed().Notify();
   });
   AWAIT_LET(Upload upload, build());
+  const uint64_t bytes = upload.manifest.Bytes();
   auto inspect = [asked, own = std::move(upload)]() mutable {
     return InspectUpload(*asked, std::move(own.manifest), std::move(own.bytes));
   };
-  AWAIT_LET(std::string name,
-            loader_.Load(task, {Intent::kPublish, asked, 0, {}, std::move(inspect)}));
+  AWAIT_RESULT(const Result<std::string> name,
+               loader_.Load(task, {Intent::kPublish, asked, 0, {}, std::move(inspect)}));
+  if (request.owner && !name.ok() && name.error().code == Code::kNoRoom) {
+    constexpr size_t kMostRemembered = 64;
+    refused_.emplace_front(asked, bytes);
+    if (refused_.size() > kMostRemembered) refused_.pop_back();
+  }
   co_return name;
+}
+
+// Or each worker in turn would do the work for nothing.
+Status Publisher::RequireRoomIfRefused(const Origin& asked) const {
+  for (const auto& [other, bytes] : refused_) {
+    if (asked.standing.is_build && other->key == asked.key &&
+        other->standing.member == asked.standing.member)
+      return budget_.RequireSpareRoom(bytes);
+  }
+  return {};
 }
 
 // An operator never waits for a member.

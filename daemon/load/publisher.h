@@ -18,7 +18,8 @@ class Publisher {
   // Has the client build, which may take any time.
   using Builder = std::function<Async<Upload>()>;
 
-  Publisher(Inventory& inventory, Loader& loader) : inventory_(inventory), loader_(loader) {}
+  Publisher(Inventory& inventory, Loader& loader, const Budget& budget)
+      : inventory_(inventory), loader_(loader), budget_(budget) {}
 
   // Gives the name once the model with the request's key has it.
   Async<std::string> GetOrBuild(Task& task, const AttachRequest& request, Standing standing,
@@ -29,11 +30,15 @@ class Publisher {
   const Model* FindPublished(const Origin& asked) const;
   const Model* FindBuild(const Origin& asked) const;
   bool MustWait(const Origin& asked) const;
+  Status RequireRoomIfRefused(const Origin& asked) const;
   Status RequireNameOpen(const Origin& asked) const;
 
   Inventory& inventory_;
   Loader& loader_;
+  const Budget& budget_;
   std::list<OriginPtr> building_;
+  // The latest builds that found no room, and their sizes.
+  std::list<std::pair<OriginPtr, uint64_t>> refused_;
 };
 
 }  // namespace weightd::core

@@ -240,6 +240,16 @@ Async<> Budget::ReclaimAll() {
   co_return Status();
 }
 
+Status Budget::RequireSpareRoom(uint64_t bytes) const {
+  const Demand demand{.copy = true,
+                      .required_bytes = bytes,
+                      .wanted_bytes = bytes,
+                      .mappable = false,
+                      .is_build = true};
+  TRY(Admit(demand, Tenants({}, nullptr), FreeRoom()));
+  return {};
+}
+
 Async<> Budget::FreeWhatIsSpare(Task& task, Demand demand) {
   AWAIT(ReclaimAll());
   demand.is_build = true;

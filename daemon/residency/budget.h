@@ -33,6 +33,8 @@ class Budget {
   Async<> Reclaim(VersionPtr version);
   // The same for all that have just lost their last user.
   Async<> ReclaimAll();
+  // Whether a build of that size would be admitted now.
+  Status RequireSpareRoom(uint64_t bytes) const;
   // As ReclaimAll, and evicts idle builds too if `demand` then fits.
   Async<> FreeWhatIsSpare(Task& task, Demand demand);
   // Until the hold ends, `version` goes only if its room is needed.

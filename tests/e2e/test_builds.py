@@ -121,6 +121,17 @@ def test_a_build_takes_only_spare_room(start_daemon, folder, backing):
     assert (keys(daemon), daemon.model("m").kept_bytes) == (["m", "new"], SEGMENT)
 
 
+def test_a_build_that_found_no_room_is_not_made_again_until_there_is(start_daemon, folder):
+    daemon = start_daemon("--budget", str(SEGMENT))
+    daemon.load(write_segments(folder / "m.safetensors", 1), "m")
+    assert "is spare" in build(daemon.connect(), "k").error.message
+    with daemon.connect() as later:
+        assert "is spare" in ask(later, "k").error.message
+    daemon.unload("m")
+    daemon.wait_until_empty()
+    assert build(daemon.connect(), "k").HasField("attached")
+
+
 def test_an_idle_build_does_not_keep_a_model_from_being_copied(start_daemon, folder):
     daemon = start_daemon("--budget", str(SEGMENT))
     build(daemon.connect(), "k")

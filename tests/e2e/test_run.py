@@ -43,6 +43,12 @@ def test_a_signal_reaches_the_command_once_and_can_end_it():
         assert process.wait(TIMEOUT) == -signal.SIGTERM
 
 
+def test_a_child_that_lets_go_of_the_pipes_keeps_nobody_waiting():
+    done = run("bash", "-c", "(kill -STOP $BASHPID) >/dev/null 2>&1 </dev/null & echo $!")
+    os.kill(int(done.stdout), signal.SIGKILL)
+    assert done.returncode == 0
+
+
 def test_the_environment_names_the_library_and_the_daemon(folder):
     done = run("--runtime-dir", folder, "env", LD_PRELOAD="libm.so.6")
     lines = done.stdout.splitlines()

@@ -104,7 +104,8 @@ def test_lists_attached_and_unmodified_processes(daemon, source, backing, engine
 
     lines = daemon.ctl("who", "m").stdout.splitlines()
     assert (
-        " ".join(lines[0].split()) == "PID USER ATTACHED MAPPED SHARED HUGE PRIVATE OTHER COMMAND"
+        " ".join(lines[0].split())
+        == "PID USER ATTACHED MAPPED SHARED HUGE PRIVATE OTHER SHARES COMMAND"
     )
     assert {int(line.split()[0]): line.split()[2] for line in lines[1:4]} == {
         holder.pid: "yes",

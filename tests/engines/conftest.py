@@ -35,6 +35,7 @@ class EngineDaemon(Daemon):
 @pytest.fixture
 def start_daemon(monkeypatch):
     """Starts a daemon that this process and its children find."""
+    monkeypatch.setattr("weightd._own._explained", set())  # An earlier test may have had it said.
     with contextlib.ExitStack() as stack:
 
         def start(*flags):

@@ -162,9 +162,9 @@ def test_who_tells_a_repacking_worker_from_one_that_shares(daemon, folder):
     daemon.serve(model, "m", "--backing", "map")
     with (
         workers.start(daemon, "llama", model, shared=False) as stock,
-        workers.start(daemon, "llama", model) as ours,
+        workers.start(daemon, "llama", model, n_ctx=8192) as ours,
     ):
-        assert stock.report["output"] == ours.report["output"]
+        assert min(stock.report["growth"], ours.report["growth"]) > model.stat().st_size / 2
         shares = {pid: each["shares"] for pid, each in daemon.who("m").items()}
         assert shares == {stock.process.pid: False, ours.process.pid: True}
         assert "weightctl run" in daemon.ctl("who", "m").stdout

@@ -134,7 +134,7 @@ def test_ties_views_buffers_and_parameters_are_kept(daemon):
     array = np.ones(5000, np.float32)
     model.borrowed = torch.from_numpy(array)[3:]
     outside = model[3].weight.detach()[4]
-    exported = model[2].weight.numpy()
+    model[2].weight.numpy()  # From now on it cannot be swapped.
     before, expected = list(model.parameters()), copy.deepcopy(model.state_dict())
     output = model(torch.ones(2, 512))
 
@@ -143,7 +143,6 @@ def test_ties_views_buffers_and_parameters_are_kept(daemon):
     assert [each.requires_grad for each in before] == [True, False, True]
     assert all(map(is_shared, [*before, model.table, model.rows, model.borrowed, outside]))
     assert all(torch.equal(each, expected[name]) for name, each in model.state_dict().items())
-    assert np.array_equal(exported, expected["2.weight"])
     assert (model.table[-1], model.borrowed.sum()) == (5000, 4997)
     output.sum().backward()
     model[3].weight.data[4, 1] = 42
@@ -183,10 +182,23 @@ def test_weights_that_were_changed_in_a_mapped_file_keep_their_change(daemon, fo
     model.load_state_dict(torch.load(folder / "m.pt", mmap=True), assign=True)
     for layer in model[:2]:
         layer.weight.fill_(3)
-    outside = model[1].weight.detach()
+    outside = np.from_dlpack(model[1].weight)
     share(model)
-    assert [is_shared(each) for each in model.parameters()] == [True, True, False, False]
+    assert [is_shared(each[256]) for each in model.parameters()] == [True, True, False, False]
     assert all((each == 3).all() for each in (model[0].weight, model[1].weight, outside))
+    model[1].weight[256] = 4
+    assert (outside[256] == 4).all()
+    assert [len(each["clients"]) for each in daemon.status()["models"]] == [1]
+
+
+def test_what_cannot_take_its_other_users_along_stays(daemon, capfd):
+    model = layers(0).requires_grad_(False)
+    outside = model[0].weight.numpy()
+    share(model)
+    model[0].weight.zero_()
+    assert [is_shared(each) for each in model.parameters()] == [False, True, True, True]
+    assert not outside.any()
+    assert "outside the module" in capfd.readouterr().err
 
 
 def test_what_is_not_private_or_plain_stays_as_it_is(daemon, folder, capfd):

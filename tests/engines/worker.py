@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 
-def llama(_shared, path, *, tokens=2, **options):
+def llama(_shared, path, *, tokens=2, n_ctx=256, **options):
     import llama_cpp
 
     yield
-    model = llama_cpp.Llama(path, n_ctx=256, n_batch=8, n_threads=2, verbose=False, **options)
+    model = llama_cpp.Llama(path, n_ctx=n_ctx, n_batch=8, n_threads=2, verbose=False, **options)
     yield model
     model.eval([1, 300, 301, 302])
     start = time.perf_counter()

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "client/cli/commands/all.h"
 #include "client/cli/rpc/daemon.h"
@@ -21,7 +22,8 @@ constexpr const char* kWhoDetails =
   PRIVATE   the part that it wrote to, and so holds a copy of
   OTHER     its other anonymous memory
   SHARES    no, if those two are half the model's size or more: it then probably
-            holds a copy of its own, which it repacked, converted or merged
+            holds a copy of its own, which it repacked, converted or merged.
+            OTHER is not held against a process that shares a build
 A process that read the weights into buffers and unmapped the files is not listed.
 
 Examples:
@@ -35,8 +37,19 @@ void AddWhoNote(v1::ModelUsers& users, const char* topic, std::string message, s
   note.set_remedy(std::move(remedy));
 }
 
+// What those prepared is shared, so their other memory is such as a KV cache.
+std::set<uint32_t> ClientsOfBuilds(const v1::GetStatusResponse& status) {
+  std::set<uint32_t> pids;
+  for (const v1::Model& model : status.models()) {
+    for (const v1::Client& client : model.clients()) {
+      if (model.has_key()) pids.insert(client.pid());
+    }
+  }
+  return pids;
+}
+
 void AddMappers(const os::Mappers& mappers, const v1::Model& model, bool same_pids,
-                v1::ModelUsers& users) {
+                const std::set<uint32_t>& with_builds, v1::ModelUsers& users) {
   // A program has a few megabytes of its own, however small its model is.
   const uint64_t one_copy = std::max(model.bytes() / std::max(model.replicas_size(), 1), 32 * kMiB);
   for (const os::Mapper& mapper : mappers.found) {
@@ -54,7 +67,9 @@ void AddMappers(const os::Mappers& mappers, const v1::Model& model, bool same_pi
     process.set_private_bytes(mapper.private_bytes);
     process.set_huge_mapped_bytes(mapper.huge_bytes);
     process.set_other_anonymous_bytes(mapper.other_anonymous_bytes);
-    process.set_shares(mapper.private_bytes + mapper.other_anonymous_bytes < one_copy / 2);
+    const bool has_build = same_pids && with_builds.contains(mapper.process_id);
+    process.set_shares(mapper.private_bytes + (has_build ? 0 : mapper.other_anonymous_bytes) <
+                       one_copy / 2);
   }
   const auto copiers = std::ranges::count(users.processes(), false, &v1::MappingProcess::shares);
   if (copiers > 0) {
@@ -128,7 +143,7 @@ class Who final : public Command {
     v1::ModelUsers users;
     users.set_name(model.name());
     users.set_bytes(model.bytes());
-    AddMappers(mappers, model, same_pids, users);
+    AddMappers(mappers, model, same_pids, ClientsOfBuilds(TRY(daemon.GetStatus(""))), users);
     ExplainBlindSpots(mappers, same_pids, users);
     if (model.state() == v1::Model::STATE_EVICTED) {
       AddWhoNote(users, "evicted", "it is evicted; the next attach warms it again", "");

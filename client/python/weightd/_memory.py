@@ -9,10 +9,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from weightd import _abi
+from weightd._errors import UnsupportedError
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 _libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
-_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_libc.mremap.argtypes = (
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+    ctypes.c_size_t,
+    ctypes.c_int,
+    ctypes.c_void_p,
+)
+_libc.mremap.restype = ctypes.c_void_p
 
 # The top three bits of an entry of pagemap: present, swapped, and a file's or shared.
 _PRIVATE_STATES = (0b100, 0b010)
@@ -53,11 +61,14 @@ def private_file_mappings() -> list[range]:
     return [range(int(start, 16), int(end, 16)) for start, end in spans]
 
 
-def undo_writes(addresses: range) -> None:
-    """Frees the copies of the whole pages that were written in a private mapping of a file."""
-    start = -(-addresses.start // mmap.PAGESIZE) * mmap.PAGESIZE
-    end = addresses.stop // mmap.PAGESIZE * mmap.PAGESIZE
-    _libc.madvise(start, max(0, end - start), mmap.MADV_DONTNEED)
+def move_pages(source: int, target: int, size: int) -> None:
+    """Puts the mapping of one range in the place of another, whose pages are freed."""
+    may_move, fixed, leave_source_mapped = 1, 2, 4
+    if _libc.mremap(source, size, size, may_move | fixed | leave_source_mapped, target) != target:
+        cause = os.strerror(ctypes.get_errno())
+        raise UnsupportedError(
+            f"cannot replace the pages of a mapped file: {cause}; use Linux 5.13"
+        )
 
 
 def give_back(*, collect: bool = False) -> None:

@@ -20,6 +20,10 @@ _LEAST_USEFUL_SHARE = 1 / 4
 
 
 def share(label: str, blocks: list[Block]) -> None:
+    if held := [each for each in blocks if not each.can_move()]:
+        size = sum(len(each.addresses) for each in held)
+        _own.explain(f"tensors outside the module, such as a state dict, use {size:,} bytes too")
+        blocks = [each for each in blocks if each.can_move()]
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
         private = _name(blocks, pool)
         shunned: set[str] = set()
@@ -52,7 +56,11 @@ def _name(blocks: list[Block], pool: Executor) -> dict[str, Block]:
     named = {}
     for block, digest in zip(blocks, digests, strict=True):
         seen[digest] += 1
-        named[_memory.digest_of(f"{digest} {seen[digest]} {block.phase}".encode())] = block
+        named[
+            _memory.digest_of(
+                f"{digest} {seen[digest]} {block.phase} {block.stays_in_place}".encode()
+            )
+        ] = block
     return named
 
 

@@ -3,6 +3,7 @@
 import bisect
 import ctypes
 import itertools
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,9 @@ class Block:
 
     addresses: range
     tensors: list[torch.Tensor] = field(default_factory=list)
-    lies_in_file: bool = False  # That was mapped, and then written to.
+    # It lies in a mapped file that was written to. The file's other tensors would keep those pages
+    # alive, so they are replaced where they are, and `addresses` has only the whole ones.
+    stays_in_place: bool = False
 
     @property
     def phase(self) -> int:
@@ -36,43 +39,60 @@ class Block:
         lines = (ctypes.c_uint8 * size).from_address(self.addresses.start - self.phase)
         return np.frombuffer(lines, np.uint8)
 
+    def can_move(self) -> bool:
+        """Without parting it from a view that was not found."""
+        if self.stays_in_place or self._can_swap():
+            return True
+        storages = self._storages()
+        users = sum(torch._C._storage_Use_Count(each._cdata) - 1 for each in storages)
+        return users <= len({each._cdata for each in self.tensors})
+
     def move_to(self, shared: Bytes) -> None:
-        storages = {each.untyped_storage()._cdata: each.untyped_storage() for each in self.tensors}
-        old, *others = storages.values()
+        old: Any = self._storages()[0]
+        if self.stays_in_place:
+            _memory.move_pages(shared.ctypes.data, self.addresses.start, shared.size)
+            old.weightd_lease = shared
+            return
         new = torch.frombuffer(shared, dtype=torch.uint8).untyped_storage()
-        # A swap takes along the views that we cannot find. It frees the old memory at once, which
-        # NumPy may still point to if the storage is not resizable.
-        if old.resizable() and not others and hasattr(old, "_swap_data_ptr_"):
+        if self._can_swap():
             old._swap_data_ptr_(new)
             return
-        self._rebind(new)
-        # The file's other tensors keep its mapping, and with it the pages that were written.
-        if self.lies_in_file and all(torch._C._storage_Use_Count(each) == 1 for each in storages):
-            _memory.undo_writes(self.addresses)
-
-    def _rebind(self, new: Any) -> None:
         for tensor in self.tensors:
             with torch.inference_mode(tensor.is_inference()):
                 view = torch.empty(0, dtype=tensor.dtype, device="cpu")
                 tensor.data = view.set_(new, tensor.storage_offset(), tensor.shape, tensor.stride())
 
+    def _storages(self) -> list[Any]:
+        storages = (each.untyped_storage() for each in self.tensors)
+        return list({each._cdata: each for each in storages}.values())
+
+    def _can_swap(self) -> bool:
+        """That takes every view along. It frees the old memory at once, to which NumPy may still
+        point if the storage is not resizable."""
+        storage, *others = self._storages()
+        return not others and storage.resizable() and hasattr(storage, "_swap_data_ptr_")
+
 
 def find_private(module: torch.nn.Module) -> list[Block]:
+    """Those that stay in place come first, so that they are published on whole pages."""
     blocks: dict[range, Block] = {}
     for tensor in filter(_is_movable, _tensors_of(module)):
         storage = tensor.untyped_storage()
         addresses = range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-        blocks.setdefault(addresses, Block(addresses)).tensors.append(tensor)
-    large = [
-        each for each in _apart(list(blocks.values())) if len(each.addresses) >= _SMALLEST_BYTES
-    ]
-    private = list(itertools.compress(large, _memory.are_private(each.addresses for each in large)))
+        block = blocks.setdefault(addresses, Block(addresses))
+        block.tensors += [tensor] if tensor._base is None else [tensor, tensor._base]
+    apart = _apart(list(blocks.values()))
     files = _memory.private_file_mappings()
     starts = [each.start for each in files]
-    for block in private:
-        nearest = files[bisect.bisect(starts, block.addresses.start) - 1]
-        block.lies_in_file = block.addresses[0] in nearest and block.addresses[-1] in nearest
-    return private
+    for block in apart:
+        start, end = block.addresses.start, block.addresses.stop
+        nearest = files[bisect.bisect(starts, start) - 1]
+        if nearest.start <= start and end <= nearest.stop:
+            block.stays_in_place = True
+            block.addresses = range(start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE)
+    large = [each for each in apart if len(each.addresses) >= _SMALLEST_BYTES]
+    private = itertools.compress(large, _memory.are_private(each.addresses for each in large))
+    return sorted(private, key=lambda each: not each.stays_in_place)
 
 
 def _tensors_of(module: torch.nn.Module) -> Iterator[torch.Tensor]:

@@ -24,12 +24,12 @@ constexpr const char* kListenerVariable = "WEIGHTD_RUN_LISTENER";
 
 [[noreturn]] void Listen(const Handle& listener, const Handle& launcher, std::string_view line,
                          std::chrono::milliseconds patience) {
-  // What stops the command must not stop us, and whoever reads its output must not wait for us.
+  // What stops the command must not stop us, and whoever reads its pipes must not wait for us.
   setsid();
   (void)signal(SIGTERM, SIG_IGN);
-  close(STDIN_FILENO);
-  close(STDOUT_FILENO);
-  std::array<pollfd, 2> awaited{{{listener.get(), POLLIN}, {launcher.get(), POLLIN}}};
+  std::array<pollfd, 2> awaited{
+      {{dup2(listener.get(), 0), POLLIN}, {dup2(launcher.get(), 1), POLLIN}}};
+  closefrom(STDERR_FILENO + 1);
   poll(awaited.data(), awaited.size(), static_cast<int>(patience.count()));
   _exit(awaited[0].revents == 0 && write(STDERR_FILENO, line.data(), line.size()) < 0 ? 1 : 0);
 }
