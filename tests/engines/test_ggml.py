@@ -16,6 +16,8 @@ from harness import BUILD, MIB, host
 from llama_server import llama_server
 from random_gguf import SMALL, write_adapter, write_gguf
 
+pytestmark = pytest.mark.thorough
+
 REPACKED_BYTES = 23 * MIB
 
 

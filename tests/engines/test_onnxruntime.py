@@ -13,6 +13,8 @@ from harness import MIB
 onnxruntime = pytest.importorskip("onnxruntime")
 ours = pytest.importorskip("weightd.onnxruntime")
 
+pytestmark = pytest.mark.thorough
+
 INPUTS = {"x": np.random.default_rng(9).normal(size=(3, 256)).astype(np.float32)}
 
 
@@ -48,8 +50,14 @@ def output_beside_stock(model, *arguments, **named):
 
 
 @pytest.mark.hub
-@pytest.mark.quick
-@pytest.mark.parametrize("options", [{}, {"threads": 1}, {"threads": 1, "options_first": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param({}, marks=pytest.mark.quick),
+        {"threads": 1},
+        {"threads": 1, "options_first": True},
+    ],
+)
 def test_workers_that_start_together_share_one_copy(daemon, hub_file, options, figures):
     model = hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     stock = workers.run(daemon, "onnx", model, shared=False, **options)

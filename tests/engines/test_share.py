@@ -14,6 +14,8 @@ from torch import nn
 weightd = pytest.importorskip("weightd")
 share = weightd.torch.share
 
+pytestmark = pytest.mark.thorough
+
 
 def is_shared(tensor):
     for line in Path("/proc/self/maps").read_text().splitlines():
@@ -136,7 +138,7 @@ def test_ties_views_buffers_and_parameters_are_kept(daemon):
     outside = model[3].weight.detach()[4]
     model[2].weight.numpy()  # From now on it cannot be swapped.
     before, expected = list(model.parameters()), copy.deepcopy(model.state_dict())
-    output = model(torch.ones(2, 512))
+    output = model[3](model[0](torch.ones(2, 512)))
 
     share(model)
     assert [id(each) for each in model.parameters()] == [id(each) for each in before]

@@ -36,7 +36,7 @@ def _is_private(pagemap: int, addresses: range) -> bool:
     first, last = addresses[0] // mmap.PAGESIZE, addresses[-1] // mmap.PAGESIZE
     entries = np.frombuffer(os.pread(pagemap, 8 * (last + 1 - first), 8 * first), np.uint64)
     states = entries >> np.uint64(61)
-    return 2 * sum(np.count_nonzero(states == each) for each in _PRIVATE_STATES) > len(states)
+    return 2 * int(np.isin(states, _PRIVATE_STATES).sum()) > len(states)
 
 
 def digest(address: int, size: int) -> str:

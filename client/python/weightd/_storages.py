@@ -37,7 +37,7 @@ class Block:
         """From `phase` before it. That stays within its pages, and publishing keeps it aligned."""
         size = -(-(self.phase + len(self.addresses)) // _LINE_BYTES) * _LINE_BYTES
         lines = (ctypes.c_uint8 * size).from_address(self.addresses.start - self.phase)
-        return np.frombuffer(lines, np.uint8)
+        return np.frombuffer(memoryview(lines), np.uint8)
 
     def can_move(self) -> bool:
         """Without parting it from a view that was not found."""

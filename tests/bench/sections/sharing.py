@@ -1,6 +1,7 @@
 """What llama.cpp, ONNX Runtime and torch prepare, shared beside stock."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -22,7 +23,7 @@ TORCH_BYTES = 500 * MIB
 
 def _compare(setup: Setup, daemon: Daemon, engine: str, model: Path, **options: Any) -> Any:
     """The medians of each kind of worker's report."""
-    work = partial(workers.run, daemon, engine, model, **options)
+    work: Callable[..., Any] = partial(workers.run, daemon, engine, model, **options)
 
     def first() -> Any:
         for build in daemon.status()["models"]:
@@ -30,7 +31,7 @@ def _compare(setup: Setup, daemon: Daemon, engine: str, model: Path, **options: 
         return work()
 
     # Apart, or a later worker would compete with the clearing up after a first one.
-    stock = partial(work, shared=False)
+    stock: Callable[[], Any] = partial(work, shared=False)
     samples = interleave({"first": first, "stock beside first": stock}, setup.rounds)
     samples |= interleave({"later": work, "stock": stock}, 3 * setup.rounds)
     reports = [report for each in samples.values() for report in each]
