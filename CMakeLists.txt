@@ -27,8 +27,8 @@ if(WEIGHTD_DAEMON)
   add_subdirectory(client/probe)
   add_subdirectory(client/cli)
   add_subdirectory(client/examples)
-  weightd_optimise_less(weightd weightctl weightd_grpc weightd_listener weightd_service
-                        weightd_settings)
+  weightd_optimise_less(weightd weightctl weightd_catalog weightd_grpc weightd_listener weightd_load
+                        weightd_server weightd_service weightd_settings)
   if(WEIGHTD_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -9,7 +9,12 @@ namespace weightd::wire {
 std::string EncodeAttachFrames(const sources::Checkpoint& checkpoint, const RowFinder& rows_of) {
   // Small enough that a client decodes one frame while the next is being sent.
   constexpr int kTensorsPerFrame = 512;
+  constexpr size_t kMostBytesBesideAName = 64;  // But for odd tensors. Spare room is never touched.
   std::string frames;
+  size_t bytes = 0;
+  for (const formats::Tensor& tensor : checkpoint.tensors)
+    bytes += tensor.name.size() + kMostBytesBesideAName;
+  frames.reserve(bytes);
   v1::DaemonFrame frame;
   for (const formats::Tensor& tensor : checkpoint.tensors) {
     v1::Tensors& batch = *frame.mutable_tensors();

@@ -105,7 +105,7 @@ class Adopter {
   Clock::duration network_patience_ = kNetworkPatience;
 
   saved::Catalog catalog_;
-  std::map<Path, saved::Record> records_;
+  std::map<Path, std::shared_ptr<const saved::Record>> records_;
   std::map<std::string, CheckpointPtr> descriptors_;
   std::map<std::string, size_t> by_id_;  // Positions in the result's versions.
   Inheritance result_;
@@ -117,13 +117,13 @@ Result<Inheritance> Adopter::Collect() && {
   TRY(ReadRecords());
 
   for (const auto& [entry, record] : records_) {
-    const Status adopted = AdoptCopy(entry, record);
+    const Status adopted = AdoptCopy(entry, *record);
     if (adopted.ok()) continue;
     // It may be the only one there is, so it must not go for want of memory or descriptors.
     const Code code = adopted.error().code;
     if (code != Code::kBadFile && code != Code::kNotFound && code != Code::kConflict)
-      return Status(adopted).About("cannot adopt " + Quoted(record.version().last_name())).error();
-    spdlog::warn("removing a copy of {}: {}", Quoted(record.version().last_name()),
+      return Status(adopted).About("cannot adopt " + Quoted(record->version().last_name())).error();
+    spdlog::warn("removing a copy of {}: {}", Quoted(record->version().last_name()),
                  adopted.error().message);
     result_.rubbish.push_back(entry);
   }
@@ -149,7 +149,7 @@ Status Adopter::ReadRecords() {
       result_.rubbish.push_back(entry);
       continue;
     }
-    Result<saved::Record> record = Read<saved::Record>(store_.RecordOf(entry));
+    auto record = Read<saved::Record>(store_.RecordOf(entry));
     if (record.ok()) {
       records_.emplace(entry, *std::move(record));
       continue;
@@ -167,7 +167,7 @@ Status Adopter::ReadRecords() {
 // left.
 void Adopter::Recall(const std::string& name, const Path& entry) {
   const auto record = records_.find(entry);
-  if (record == records_.end() || SavedVersion(record->second.version().id()) != nullptr) return;
+  if (record == records_.end() || SavedVersion(record->second->version().id()) != nullptr) return;
   auto& models = *catalog_.mutable_models();
   const auto listed = std::ranges::find_if(
       models, [&](const saved::Model& model) { return model.request().name() == name; });
@@ -176,7 +176,8 @@ void Adopter::Recall(const std::string& name, const Path& entry) {
         listed->backing() == v1::BACKING_COPY && !by_id_.contains(listed->version());
     if (!is_lost || catalog_.store() != store_.folder().path()) return;
   }
-  saved::Model& model = (listed != models.end() ? *listed : *models.Add()) = record->second.model();
+  saved::Model& model = (listed != models.end() ? *listed : *models.Add()) =
+      record->second->model();
   if (model.request().name() == name) return;
   model.mutable_request()->set_name(name);  // Guarantees were asked for under the other name.
   model.mutable_request()->clear_pin();

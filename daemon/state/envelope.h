@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "common/base/result.h"
@@ -14,11 +15,13 @@ std::string Seal(const google::protobuf::Message& message);
 // Gives kUnsupported for a newer format, and kBadFile for damage. Errors name the file.
 Status Unseal(const std::filesystem::path& path, google::protobuf::Message& message);
 
+// In an arena, since it may have a message for each of many tensors.
 template <typename Message>
-Result<Message> Read(const std::filesystem::path& path) {
-  Message message;
-  TRY(Unseal(path, message));
-  return message;
+Result<std::shared_ptr<const Message>> Read(const std::filesystem::path& path) {
+  const auto arena = std::make_shared<google::protobuf::Arena>();
+  auto* message = google::protobuf::Arena::CreateMessage<Message>(arena.get());
+  TRY(Unseal(path, *message));
+  return std::shared_ptr<const Message>(arena, message);
 }
 
 }  // namespace weightd::state

@@ -111,7 +111,7 @@ Result<std::shared_ptr<const sources::Checkpoint>> Folder::ReadDescriptors(
     const std::string& version) {
   const fs::path file = descriptors_.path() / version;
   auto checkpoint = std::make_shared<const sources::Checkpoint>(
-      TRY(Decode(TRY(Read<saved::Checkpoint>(file))).About(Printable(file.string()))));
+      TRY(Decode(*TRY(Read<saved::Checkpoint>(file))).About(Printable(file.string()))));
   on_disk_[version] = checkpoint;
   return checkpoint;
 }

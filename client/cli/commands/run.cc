@@ -67,7 +67,7 @@ class RunEngine final : public Command {
     Complain(failure.message);
     constexpr int kAbsent = 127;  // As a shell has them.
     constexpr int kNotRunnable = 126;
-    std::exit(failure.code == Code::kNotFound ? kAbsent : kNotRunnable);
+    std::_Exit(failure.code == Code::kNotFound ? kAbsent : kNotRunnable);
   }
 
  private:

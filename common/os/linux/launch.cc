@@ -22,6 +22,10 @@ namespace {
 // Names an abstract socket, since launchers of workers close the descriptors that they inherit.
 constexpr const char* kListenerVariable = "WEIGHTD_RUN_LISTENER";
 
+void SetVariable(const char* name, const char* value) {
+  setenv(name, value, 1);  // NOLINT(concurrency-mt-unsafe): a launcher has one thread.
+}
+
 [[noreturn]] void Listen(const Handle& listener, const Handle& launcher, std::string_view line,
                          std::chrono::milliseconds patience) {
   // What stops the command must not stop us, and whoever reads its pipes must not wait for us.
@@ -63,7 +67,7 @@ void ComplainUnlessHeardFrom(std::string_view line, std::chrono::seconds patienc
       getsockname(listener.get(), generic, &size) != 0) {
     return;
   }
-  setenv(kListenerVariable, &address.sun_path[1], 1);
+  SetVariable(kListenerVariable, &address.sun_path[1]);
   // Twice, or the command would find a child that it never started.
   if (const pid_t child = fork(); child != 0) {
     if (child > 0) waitpid(child, nullptr, 0);
@@ -85,7 +89,7 @@ void SayPresent() {
 }
 
 Error Become(std::span<const std::string> command, const Variables& variables) {
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : variables) SetVariable(name.c_str(), value.c_str());
   std::vector<char*> words;
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);

@@ -89,8 +89,8 @@ Result<File> File::Create(const fs::path& path, bool /*is_private*/) {
   return File(std::move(handle));
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is not on Linux.
 // A copy has no path here, and clients are handed its weights alone.
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is not on Linux.
 bool File::IsReadableBy(std::optional<uint32_t> /*group*/) const { return true; }
 
 Result<File> File::Reopen() const {

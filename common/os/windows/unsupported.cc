@@ -33,6 +33,7 @@ Result<Mount> ReadMount(const fs::path& /*path*/, std::optional<uint32_t> /*proc
 
 Result<Ownership> OwnershipOf(const fs::path& /*path*/) { return Lacks("has no file modes"); }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is not so on Linux.
 Status File::LetRead(uint32_t /*user*/) const { return Lacks("has no user ids"); }
 
 Result<fs::path> LibraryThatHas(const void* /*address*/) {
