@@ -67,6 +67,9 @@ void RaiseLimits() {
 void PrepareToServe() {
   umask(S_IWGRP | S_IWOTH);
   for (const int number : {SIGPIPE, SIGIO, SIGXFSZ}) (void)std::signal(number, SIG_IGN);
+  // Left to itself, glibc raises this as large blocks are freed, and each thread then keeps some.
+  constexpr int kSmallestMappedBlock = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, kSmallestMappedBlock);  // NOLINT(concurrency-mt-unsafe): at the start.
 }
 
 uint64_t OpenFileLimit() { return LimitOn(RLIMIT_NOFILE).rlim_cur; }
