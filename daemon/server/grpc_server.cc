@@ -50,7 +50,17 @@ grpc::Status Encode(const Status& outcome) {
 }
 
 // What the completion queue hands back, to be told whether its operation succeeded.
-using Tag = absl::AnyInvocable<void(bool)>;
+class Tag {
+ public:
+  explicit Tag(absl::AnyInvocable<void(bool)> then) : then_(std::move(then)) { is_made_ = true; }
+  void Complete(bool ok) {
+    if (is_made_) then_(ok);
+  }
+
+ private:
+  absl::AnyInvocable<void(bool)> then_;
+  std::atomic<bool> is_made_;  // TSan cannot see the queue's own hand-over between threads.
+};
 
 template <typename Request, typename Responder>
 struct Call : std::enable_shared_from_this<Call<Request, Responder>> {
@@ -196,11 +206,10 @@ class Services final : public GrpcServer {
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     // gRPC does not wait for the calls that it has cancelled, and they still need it to finish.
     queue_use_.reset();
-    if (thread_.joinable()) {
-      thread_.join();
-    } else {
-      RunTags();
-    }
+    if (!thread_.joinable()) return;
+    calls_ended_.wait();
+    queue_->Shutdown();
+    thread_.join();
   }
 
   bool Build(const Options& options) {
@@ -216,14 +225,16 @@ class Services final : public GrpcServer {
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (!server_) return false;
-    queue_use_.reset(queue_.get(), [](grpc::CompletionQueue* queue) { queue->Shutdown(); });
+    const auto ended = std::make_shared<std::promise<void>>();
+    calls_ended_ = ended->get_future();
+    queue_use_.reset(this, [ended](void*) { ended->set_value(); });
 
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
     health.SetServingStatus(v1::Models::service_full_name(), true);
     if (administers) health.SetServingStatus(v1::Admin::service_full_name(), true);
+    thread_ = std::thread([this] { RunTags(); });
     AcceptQueries();
     if (administers) AcceptCommands();
-    thread_ = std::thread([this] { RunTags(); });
     return true;
   }
 
@@ -285,7 +296,7 @@ class Services final : public GrpcServer {
     void* tag = nullptr;
     for (bool ok = false; queue_->Next(&tag, &ok);) {
       const std::unique_ptr<Tag> own(static_cast<Tag*>(tag));
-      (*own)(ok);
+      own->Complete(ok);
     }
   }
 
@@ -297,7 +308,8 @@ class Services final : public GrpcServer {
   Admin admin_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  std::shared_ptr<void> queue_use_;  // Shared with each call. The last to end shuts the queue down.
+  std::shared_ptr<void> queue_use_;  // Shared with each call.
+  std::future<void> calls_ended_;
   std::thread thread_;
   int port_ = 0;
 };
