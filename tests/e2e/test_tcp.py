@@ -98,7 +98,8 @@ def descriptors(daemon):
     for link in Path(f"/proc/{daemon.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             found.append(os.readlink(link))
-    return found
+    # TSan opens that one itself, to match a race inside gRPC with its suppression.
+    return [each for each in found if each != f"/proc/{daemon.pid}/maps"]
 
 
 def tcp_sockets(daemon):

@@ -34,6 +34,8 @@ threaded=(test_{attach_socket,builds,changing_sources,eviction,grpc,keeping,leas
   test_{configured,loading,mishaps,overwrites,prefetch,publish,residency,restart,tcp,variants}.py)
 # Under TSan, protobuf's headers lay maps out unlike Debian's library, so printing one crashes.
 prints_a_map=test_every_kind_of_tensor_and_long_metadata
+# TSan itself reads megabytes of /proc for each race that it suppresses.
+counts_reads=test_no_weights_are_read_again
 
 if [[ $* == unit ]]; then
   build asan unit_tests
@@ -51,6 +53,7 @@ for preset; do
   else
     unit_tests tsan --exclude-regex '^(Gguf|Safetensors|Sbs|Torch)'
     TSAN_OPTIONS=$TSAN_OPTIONS:suppressions=$root/tests/tsan.supp \
-      e2e_tests tsan -m "not hub" -o "python_files=${threaded[*]}" -k "not $prints_a_map"
+      e2e_tests tsan -m "not hub" -o "python_files=${threaded[*]}" \
+      -k "not $prints_a_map and not $counts_reads"
   fi
 done
